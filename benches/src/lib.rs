@@ -1,0 +1,1 @@
+//! Microbenchmarks of the libraries against their peers.

@@ -1,0 +1,1 @@
+//! Server choice, health state and retry budgets for load balancers.

@@ -1,0 +1,1 @@
+//! An HTTP/1 parser that checks every byte and decides framing.

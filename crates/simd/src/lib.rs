@@ -1,0 +1,1 @@
+//! Byte alphabets and case-blind comparison with AVX2.

@@ -1,0 +1,3 @@
+//! Development tasks: benchmarks, interoperability tests and long simulations.
+
+fn main() {}
