@@ -1,1 +1,6 @@
 //! An HTTP reverse proxy that pipelines requests where it pays and is safe.
+
+#[allow(dead_code, unused_imports)]
+mod config;
+
+pub use config::Config;

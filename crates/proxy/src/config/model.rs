@@ -1,0 +1,263 @@
+//! The validated, immutable snapshot of a configuration.
+//!
+//! Every value here is the effective one: defaults and inheritance are already applied. Durations
+//! are at most a year and sizes at most a pebibyte, so sums of them cannot overflow.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use tracing::level_filters::LevelFilter;
+
+/// Everything that a proxy needs to run, checked for consistency.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub(crate) runtime: Runtime,
+    pub(crate) admin: Option<SocketAddr>,
+    pub(crate) log: Log,
+    /// Never empty.
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) limits: Limits,
+    /// Never empty; in the order of the file.
+    pub(crate) upstreams: Vec<Upstream>,
+    /// Never empty; in the order of the file.
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Runtime {
+    /// `None` asks for one worker per usable CPU.
+    pub(crate) workers: Option<NonZeroUsize>,
+    pub(crate) pin: Pin,
+    pub(crate) drain_delay: Duration,
+    pub(crate) drain_timeout: Duration,
+}
+
+/// Whether each worker is bound to one CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Pin {
+    /// Only when there is a worker for each allowed CPU.
+    Auto,
+    Always,
+    Never,
+    /// One distinct CPU for each worker; `workers` is then the length of this list.
+    Cpus(Vec<usize>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Log {
+    pub(crate) level: LevelFilter,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Listener {
+    pub(crate) address: ListenAddress,
+    /// Peers whose `X-Forwarded-*` and `Forwarded` fields are believed.
+    pub(crate) trusted_proxies: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ListenAddress {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// What a client may ask of the proxy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Limits {
+    /// `None` derives it from the open-file limit.
+    pub(crate) max_client_connections: Option<usize>,
+    pub(crate) max_target: usize,
+    pub(crate) max_head: usize,
+    pub(crate) max_headers: usize,
+    pub(crate) head_timeout: Duration,
+    pub(crate) body_timeout: Duration,
+    /// Bytes a second; 0 sets no minimum.
+    pub(crate) min_body_rate: u64,
+    pub(crate) idle_timeout: Duration,
+}
+
+/// A group of interchangeable servers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Upstream {
+    pub(crate) name: String,
+    /// Distinct, and at least one of them is not a backup.
+    pub(crate) servers: Vec<Server>,
+    pub(crate) balance: Balance,
+    /// At least 1.
+    pub(crate) pipeline_depth: usize,
+    pub(crate) pipeline_stall: Duration,
+    pub(crate) queue_limit: usize,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) retries: u32,
+    /// A percentage of recent requests, up to 100.
+    pub(crate) retry_budget: u32,
+    pub(crate) retry_non_idempotent: bool,
+    /// Whether to add a `Via` field.
+    pub(crate) via: bool,
+    pub(crate) health: Option<HealthCheck>,
+    pub(crate) safe: Vec<KindRule>,
+    pub(crate) non_idempotent: Vec<KindRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Server {
+    pub(crate) address: ServerAddress,
+    /// At least 1.
+    pub(crate) weight: u32,
+    pub(crate) backup: bool,
+    pub(crate) min_connections: usize,
+    /// `None` is unlimited; otherwise at least 1 and at least `min_connections`.
+    pub(crate) max_connections: Option<usize>,
+    pub(crate) pipeline: Pipeline,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum ServerAddress {
+    Tcp(SocketAddr),
+    /// A lower-case DNS name.
+    Name {
+        host: String,
+        port: u16,
+    },
+    Unix(PathBuf),
+}
+
+impl fmt::Display for ServerAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(f),
+            Self::Name { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// When requests of several clients may share a connection to a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pipeline {
+    /// Only when the server names software that is known to frame its responses itself.
+    Auto,
+    On,
+    Off,
+}
+
+/// How a request is given to one of an upstream's servers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Balance {
+    RoundRobin,
+    LeastLoaded,
+    Latency,
+    Hash(HashKey),
+    Sticky { cookie: String, secret: Secret },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum HashKey {
+    Path,
+    Client,
+    /// The field's name, in lower case.
+    Header(String),
+    Cookie(String),
+}
+
+/// Key material, which `Debug` does not show. It dereferences to its bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(pub(super) Vec<u8>);
+
+impl std::ops::Deref for Secret {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// An active probe of each server of an upstream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HealthCheck {
+    /// A valid origin-form target.
+    pub(crate) path: String,
+    /// A valid `Host` value; `None` leaves it to the server's address.
+    pub(crate) host: Option<String>,
+    pub(crate) interval: Duration,
+    pub(crate) timeout: Duration,
+    /// The statuses that pass; never empty.
+    pub(crate) status: Vec<u16>,
+    /// Text that the body must contain.
+    pub(crate) body: Option<String>,
+    pub(crate) fall: u32,
+    pub(crate) rise: u32,
+}
+
+/// Picks out requests whose kind is not the one that their method implies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct KindRule {
+    /// `None` matches every method.
+    pub(crate) method: Option<String>,
+    pub(crate) target: TargetPattern,
+}
+
+/// A test of the normalised path and query together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum TargetPattern {
+    Any,
+    Exact(Vec<u8>),
+    StartsWith(Vec<u8>),
+    EndsWith(Vec<u8>),
+}
+
+/// Which requests go to which upstream, and on what terms.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// Unique among the routes.
+    pub(crate) name: String,
+    /// Empty matches every host.
+    pub(crate) hosts: Vec<HostPattern>,
+    pub(crate) path: PathPattern,
+    /// Empty matches every method.
+    pub(crate) methods: Vec<String>,
+    /// An index into `Config::upstreams`.
+    pub(crate) upstream: usize,
+    /// `u64::MAX` is unlimited.
+    pub(crate) max_body: u64,
+    pub(crate) forward_timeout: Duration,
+    pub(crate) stream_timeout: Duration,
+    pub(crate) request_buffer: usize,
+}
+
+/// A test of the normalised host: lower case, with neither port nor final dot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum HostPattern {
+    Exact(Vec<u8>),
+    /// Every name below this one, at any depth, but not the name itself.
+    Below(Vec<u8>),
+}
+
+/// A test of the normalised path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum PathPattern {
+    Any,
+    /// Whole segments, held without a final slash.
+    Prefix(Vec<u8>),
+    Exact(Vec<u8>),
+}
