@@ -1,0 +1,89 @@
+//! What it costs to give a server one more request.
+
+use std::time::Duration;
+
+use crate::Load;
+
+/// A ready server in the running for a request.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Contender {
+    pub(super) seat: usize,
+    /// In hundredths, and reduced by slow start. Never zero.
+    pub(super) weight: i64,
+    pub(super) load: Load,
+    /// Set by [`Measure::appraise`].
+    pub(super) cost: f64,
+}
+
+impl Contender {
+    #[inline]
+    pub(super) fn new(seat: usize, weight: u32, load: Load) -> Self {
+        Self {
+            seat,
+            weight: load.share.of(weight),
+            load,
+            cost: 0.0,
+        }
+    }
+
+    /// Whether the server is past slow start.
+    #[inline]
+    pub(super) fn is_warm(&self) -> bool {
+        self.load.share.is_full()
+    }
+}
+
+/// The first of those with the lowest cost.
+#[inline]
+pub(super) fn cheapest<'a>(
+    contenders: impl Iterator<Item = &'a Contender>,
+) -> Option<&'a Contender> {
+    contenders.reduce(|best, next| if next.cost < best.cost { next } else { best })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Measure {
+    Load,
+    Latency,
+}
+
+impl Measure {
+    /// Whether a server costs nothing, so that no rival can beat it.
+    #[inline]
+    pub(super) fn is_free(self, load: Load) -> bool {
+        load.in_flight == 0 && (self == Self::Load || load.latency.is_zero())
+    }
+
+    /// Sets every cost. Division rounds correctly, so equal loads per weight tie exactly.
+    pub(super) fn appraise(self, contenders: &mut [Contender]) {
+        if self == Self::Load {
+            for contender in contenders {
+                contender.cost = f64::from(contender.load.in_flight) / contender.weight as f64;
+            }
+            return;
+        }
+        // Taken at zero, an unknown latency would attract every request until the first response. Taken
+        // as the worst, one long stream would keep a server from ever being measured.
+        let known = contenders
+            .iter()
+            .map(|contender| contender.load.latency)
+            .filter(|latency| !latency.is_zero());
+        let assumed = known.min().unwrap_or(Duration::from_secs(1));
+        for Contender {
+            weight, load, cost, ..
+        } in contenders
+        {
+            let latency = if load.latency.is_zero() {
+                assumed
+            } else {
+                load.latency
+            };
+            let queue = if self.is_free(*load) {
+                0.0
+            } else {
+                f64::from(load.in_flight) + 1.0
+            };
+            *cost = latency.as_secs_f64() * (queue / *weight as f64);
+        }
+    }
+}
