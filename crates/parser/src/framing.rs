@@ -1,0 +1,187 @@
+//! What a head's fields say about its body and its connection (RFC 9112 §6 and §9.3).
+
+use throughline_simd::eq_lowercase;
+
+use crate::field::items;
+use crate::{Error, ErrorKind, Field, Known, Version, tokens};
+
+/// Where a message's body ends.
+///
+/// ```
+/// use throughline_parser::{Field, Framing, RequestParser, Rules};
+///
+/// let head = b"PUT /a HTTP/1.1\r\nHost: a.test\r\nContent-Length: 5\r\n\r\n";
+/// let status = RequestParser::new().parse(&Rules::web(), head, &mut [Field::EMPTY; 8])?;
+/// assert_eq!(status.complete().unwrap().framing, Framing::Length(5));
+/// # Ok::<(), throughline_parser::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Framing {
+    /// There is no body.
+    None,
+    /// After this many bytes: perhaps none, and at most `i64::MAX`.
+    Length(u64),
+    /// Where a [`ChunkedDecoder`](crate::ChunkedDecoder) says.
+    Chunked,
+    /// When the connection closes. Only a response is framed so.
+    UntilClose,
+}
+
+/// Longer bodies and chunks overflow in software that counts with a sign.
+pub(crate) const MAX_LENGTH: u64 = i64::MAX as u64;
+
+/// What the fields so far have stated.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Statements {
+    length: u64,
+    flags: u16,
+}
+
+const LENGTH: u16 = 1;
+const CHUNKED: u16 = 1 << 1;
+const OTHER_CODING: u16 = 1 << 2;
+const CLOSE: u16 = 1 << 3;
+const KEEP_ALIVE: u16 = 1 << 4;
+const UPGRADE_OPTION: u16 = 1 << 5;
+const OTHER_OPTION: u16 = 1 << 6;
+const UPGRADE_FIELD: u16 = 1 << 7;
+const CONTINUE: u16 = 1 << 8;
+
+impl Statements {
+    pub(crate) const NONE: Self = Self {
+        length: 0,
+        flags: 0,
+    };
+
+    pub(crate) fn note(&mut self, field: Field, version: Version, buf: &[u8]) -> Result<(), Error> {
+        let value = field.value.of(buf);
+        match field.known {
+            Known::ContentLength => self.content_length(value),
+            Known::TransferEncoding => self.transfer_encoding(value, version),
+            Known::Connection => self.connection(value),
+            Known::Upgrade if !value.is_empty() => {
+                self.flags |= UPGRADE_FIELD;
+                Ok(())
+            }
+            Known::Expect if tokens(value).any(|item| eq_lowercase(item, b"100-continue")) => {
+                self.flags |= CONTINUE;
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+        .map_err(|kind| kind.at(field.value.start()))
+    }
+
+    /// The framing that the fields declare, once the head has ended at `end`.
+    #[inline(always)]
+    pub(crate) fn framing(&self, end: usize) -> Result<Framing, Error> {
+        if self.has(OTHER_CODING) {
+            let kind = if self.has(CHUNKED) {
+                ErrorKind::UnsupportedTransferCoding
+            } else {
+                ErrorKind::InvalidTransferEncoding
+            };
+            Err(kind.at(end - 1))
+        } else if self.has(CHUNKED) {
+            Ok(Framing::Chunked)
+        } else if self.has(LENGTH) {
+            Ok(Framing::Length(self.length))
+        } else {
+            Ok(Framing::None)
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn keep_alive(&self, version: Version) -> bool {
+        !self.has(CLOSE) & ((version == Version::Http11) | self.has(KEEP_ALIVE))
+    }
+
+    #[inline(always)]
+    pub(crate) fn upgrade(&self, version: Version) -> bool {
+        (version == Version::Http11) & self.has(UPGRADE_OPTION) & self.has(UPGRADE_FIELD)
+    }
+
+    /// RFC 9110 §10.1.1: the expectation is ignored in HTTP/1.0.
+    #[inline(always)]
+    pub(crate) fn expect_continue(&self, version: Version) -> bool {
+        (version == Version::Http11) & self.has(CONTINUE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn connection_names_fields(&self) -> bool {
+        self.has(OTHER_OPTION)
+    }
+
+    #[inline(always)]
+    fn has(&self, any: u16) -> bool {
+        self.flags & any != 0
+    }
+
+    /// RFC 9110 §8.6 lets the same number be repeated, in a list or in several fields.
+    fn content_length(&mut self, value: &[u8]) -> Result<(), ErrorKind> {
+        if self.has(CHUNKED | OTHER_CODING) {
+            return Err(ErrorKind::LengthWithTransferEncoding);
+        }
+        match decimal(value) {
+            Some(length) => self.agree_on(length),
+            None => items(value).try_for_each(|item| {
+                self.agree_on(decimal(item).ok_or(ErrorKind::InvalidContentLength)?)
+            }),
+        }
+    }
+
+    fn agree_on(&mut self, length: u64) -> Result<(), ErrorKind> {
+        if self.has(LENGTH) && self.length != length {
+            return Err(ErrorKind::DifferingContentLength);
+        }
+        self.flags |= LENGTH;
+        self.length = length;
+        Ok(())
+    }
+
+    fn transfer_encoding(&mut self, value: &[u8], version: Version) -> Result<(), ErrorKind> {
+        if version == Version::Http10 {
+            return Err(ErrorKind::TransferEncodingInHttp10);
+        }
+        if self.has(LENGTH) {
+            return Err(ErrorKind::LengthWithTransferEncoding);
+        }
+        for coding in items(value) {
+            if self.has(CHUNKED) || coding.is_empty() {
+                return Err(ErrorKind::InvalidTransferEncoding);
+            }
+            self.flags |= if eq_lowercase(coding, b"chunked") {
+                CHUNKED
+            } else {
+                OTHER_CODING
+            };
+        }
+        Ok(())
+    }
+
+    fn connection(&mut self, value: &[u8]) -> Result<(), ErrorKind> {
+        for option in tokens(value) {
+            self.flags |= match Known::of(option) {
+                Known::KeepAlive => KEEP_ALIVE,
+                Known::Upgrade => UPGRADE_OPTION,
+                // The next hop would strip the field, and read the message another way.
+                Known::Host | Known::ContentLength | Known::TransferEncoding => {
+                    return Err(ErrorKind::InvalidConnection);
+                }
+                _ if eq_lowercase(option, b"close") => CLOSE,
+                _ => OTHER_OPTION,
+            };
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+fn decimal(digits: &[u8]) -> Option<u64> {
+    let number = digits.iter().try_fold(0u64, |number, &byte| {
+        number
+            .checked_mul(10)?
+            .checked_add(char::from(byte).to_digit(10)?.into())
+    })?;
+    (!digits.is_empty() && number <= MAX_LENGTH).then_some(number)
+}

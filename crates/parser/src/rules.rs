@@ -1,0 +1,274 @@
+//! The limits and alphabets that a parser enforces.
+
+use core::fmt;
+
+use throughline_simd::{Alphabet, eq_lowercase};
+
+use crate::grammar::{RFC_TARGET, TEXT, TOKEN, WEB_TARGET};
+
+/// Limits and alphabets. Build one at start-up and lend it to every parser.
+///
+/// An alphabet may be narrower or wider than the preset's, but the bytes that delimit its part of
+/// the message are always taken out of it: NUL, CR and LF everywhere; space and tab in a method,
+/// target or name; `#` in a target; `:` in a name.
+///
+/// ```
+/// use throughline_parser::Rules;
+///
+/// let web = Rules::web();
+/// let rules = Rules::web()
+///     .with_max_target(2048)
+///     .with_target(web.target().without(b"@{}"))
+///     .with_field("User-Agent", web.field_value().without(b"$`"))?;
+/// assert!(!rules.field(b"user-agent").contains(b'$'));
+/// assert!(rules.field(b"referer").contains(b'$'));
+/// # Ok::<(), throughline_parser::RulesError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Rules {
+    max_target: u32,
+    max_head: u32,
+    exact: bool,
+    method: Alphabet,
+    target: Alphabet,
+    field_name: Alphabet,
+    field_value: Alphabet,
+    named_count: usize,
+    named: [NamedField; Self::MAX_NAMED_FIELDS],
+}
+
+impl Rules {
+    /// How many fields can have an alphabet of their own.
+    pub const MAX_NAMED_FIELDS: usize = 16;
+
+    /// The longest name of a field with an alphabet of its own.
+    pub const MAX_NAME_LEN: usize = 63;
+
+    /// What browsers really send: any visible ASCII or UTF-8 in a target, and any text in a value.
+    ///
+    /// A target may be 16 KiB and a head 64 KiB.
+    pub const fn web() -> Self {
+        Self {
+            max_target: 16 << 10,
+            max_head: 64 << 10,
+            exact: false,
+            method: TOKEN,
+            target: WEB_TARGET,
+            field_name: TOKEN,
+            field_value: TEXT,
+            named_count: 0,
+            named: [NamedField::UNUSED; Self::MAX_NAMED_FIELDS],
+        }
+    }
+
+    /// [`Rules::web`], with the exact grammars of the target, `Cookie`, `ETag`, `If-Match`,
+    /// `If-None-Match` and `X-Forwarded-For`. Both presets check the grammar of `Host`.
+    pub const fn rfc() -> Self {
+        Self {
+            exact: true,
+            target: RFC_TARGET,
+            ..Self::web()
+        }
+    }
+
+    /// Sets the most bytes in a request target.
+    #[must_use]
+    pub const fn with_max_target(mut self, bytes: usize) -> Self {
+        self.max_target = saturate(bytes);
+        self
+    }
+
+    /// Sets the most bytes in a head, with its start line and blank lines, or in a trailer section.
+    #[must_use]
+    pub const fn with_max_head(mut self, bytes: usize) -> Self {
+        self.max_head = saturate(bytes);
+        self
+    }
+
+    /// Replaces the alphabet of the method.
+    #[must_use]
+    pub const fn with_method(mut self, alphabet: Alphabet) -> Self {
+        self.method = alphabet.without(b"\0\r\n \t");
+        self
+    }
+
+    /// Replaces the alphabet of the request target.
+    #[must_use]
+    pub const fn with_target(mut self, alphabet: Alphabet) -> Self {
+        self.target = alphabet.without(b"\0\r\n \t#");
+        self
+    }
+
+    /// Replaces the alphabet of field names.
+    #[must_use]
+    pub const fn with_field_name(mut self, alphabet: Alphabet) -> Self {
+        self.field_name = alphabet.without(b"\0\r\n \t:");
+        self
+    }
+
+    /// Replaces the alphabet of the values of fields that have none of their own.
+    ///
+    /// White space around a value is not part of it, and is always allowed.
+    #[must_use]
+    pub const fn with_field_value(mut self, alphabet: Alphabet) -> Self {
+        self.field_value = alphabet.without(b"\0\r\n");
+        self
+    }
+
+    /// Gives one field's values an alphabet of their own, in place of [`Rules::field_value`].
+    ///
+    /// # Errors
+    ///
+    /// If the name is not a token of at most [`Rules::MAX_NAME_LEN`] bytes, or if
+    /// [`Rules::MAX_NAMED_FIELDS`] other fields have one already.
+    pub fn with_field(
+        mut self,
+        name: impl AsRef<[u8]>,
+        alphabet: Alphabet,
+    ) -> Result<Self, RulesError> {
+        let name = name.as_ref();
+        if !(1..=Self::MAX_NAME_LEN).contains(&name.len()) || TOKEN.prefix_len(name) < name.len() {
+            return Err(RulesError::InvalidName);
+        }
+        let index = self.position(name).unwrap_or(self.named_count);
+        let field = self.named.get_mut(index).ok_or(RulesError::TooManyFields)?;
+        field.len = name.len() as u8;
+        field.lower[..name.len()].copy_from_slice(name);
+        field.lower.make_ascii_lowercase();
+        field.alphabet = alphabet.without(b"\0\r\n");
+        self.named_count = self.named_count.max(index + 1);
+        Ok(self)
+    }
+
+    /// The most bytes in a request target.
+    #[inline]
+    pub const fn max_target(&self) -> usize {
+        self.max_target as usize
+    }
+
+    /// The most bytes in a head or a trailer section.
+    #[inline]
+    pub const fn max_head(&self) -> usize {
+        self.max_head as usize
+    }
+
+    /// The alphabet of the method.
+    #[inline]
+    pub const fn method(&self) -> &Alphabet {
+        &self.method
+    }
+
+    /// The alphabet of the request target.
+    #[inline]
+    pub const fn target(&self) -> &Alphabet {
+        &self.target
+    }
+
+    /// The alphabet of field names.
+    #[inline]
+    pub const fn field_name(&self) -> &Alphabet {
+        &self.field_name
+    }
+
+    /// The alphabet of the values of fields that have none of their own.
+    #[inline]
+    pub const fn field_value(&self) -> &Alphabet {
+        &self.field_value
+    }
+
+    /// The alphabet in force for the values of the field with this name, in any case.
+    #[inline]
+    pub fn field(&self, name: &[u8]) -> &Alphabet {
+        self.position(name)
+            .map_or(&self.field_value, |index| &self.named[index].alphabet)
+    }
+
+    #[inline]
+    pub(crate) const fn is_exact(&self) -> bool {
+        self.exact
+    }
+
+    #[inline]
+    fn position(&self, name: &[u8]) -> Option<usize> {
+        self.named[..self.named_count]
+            .iter()
+            .position(|field| eq_lowercase(name, field.name()))
+    }
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self::web()
+    }
+}
+
+/// Offsets are 32 bits; this leaves room to add a length to one on any target.
+const fn saturate(bytes: usize) -> u32 {
+    if bytes > i32::MAX as usize {
+        i32::MAX as u32
+    } else {
+        bytes as u32
+    }
+}
+
+#[derive(Clone, Copy)]
+struct NamedField {
+    len: u8,
+    lower: [u8; Rules::MAX_NAME_LEN],
+    alphabet: Alphabet,
+}
+
+impl NamedField {
+    const UNUSED: Self = Self {
+        len: 0,
+        lower: [0; Rules::MAX_NAME_LEN],
+        alphabet: Alphabet::EMPTY,
+    };
+
+    #[inline]
+    fn name(&self) -> &[u8] {
+        &self.lower[..usize::from(self.len)]
+    }
+}
+
+impl fmt::Debug for NamedField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\": {:?}", self.name().escape_ascii(), self.alphabet)
+    }
+}
+
+/// Why [`Rules::with_field`] failed.
+///
+/// ```
+/// use throughline_parser::{Alphabet, Rules, RulesError};
+///
+/// let error = Rules::web().with_field("user agent", Alphabet::ALL).unwrap_err();
+/// assert_eq!(error, RulesError::InvalidName);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RulesError {
+    /// The name is empty, too long or not a token.
+    InvalidName,
+    /// [`Rules::MAX_NAMED_FIELDS`] fields have an alphabet already.
+    TooManyFields,
+}
+
+impl fmt::Display for RulesError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InvalidName => write!(
+                f,
+                "a field name is a token of 1 to {} bytes",
+                Rules::MAX_NAME_LEN
+            ),
+            Self::TooManyFields => write!(
+                f,
+                "at most {} fields can have an alphabet of their own",
+                Rules::MAX_NAMED_FIELDS
+            ),
+        }
+    }
+}
+
+impl core::error::Error for RulesError {}

@@ -1,0 +1,93 @@
+//! The four forms of a request target (RFC 9112 §3.2), and the authority in it or in `Host`.
+
+use core::net::Ipv6Addr;
+
+use throughline_simd::eq_lowercase;
+
+use crate::grammar::{REG_NAME, is_broken_escape, parses_as};
+use crate::{Error, ErrorKind, Method, Span};
+
+/// Whether this is a host with an optional port, as `Host` and HTTP/2's `:authority` must be.
+///
+/// The grammar is RFC 3986's, except that an empty host, a comma, a port over 65535 and an
+/// `IPvFuture` literal are refused.
+///
+/// ```
+/// use throughline_parser::is_valid_host;
+///
+/// assert!(is_valid_host(b"A.test.:80") && is_valid_host(b"[::1]"));
+/// assert!(!is_valid_host(b"user@a.test") && !is_valid_host(b"a.test:http"));
+/// ```
+pub fn is_valid_host(authority: &[u8]) -> bool {
+    port_of(authority).is_some()
+}
+
+/// The digits of a valid authority's port, which may be none.
+fn port_of(authority: &[u8]) -> Option<&[u8]> {
+    let rest = if let [b'[', literal @ ..] = authority {
+        let close = literal.iter().position(|&byte| byte == b']')?;
+        parses_as::<Ipv6Addr>(&literal[..close]).then_some(&literal[close + 1..])?
+    } else {
+        let (name, rest) = authority.split_at(REG_NAME.prefix_len(authority));
+        let broken = (0..name.len()).any(|at| is_broken_escape(&name[at..]));
+        (!name.is_empty() && !broken).then_some(rest)?
+    };
+    let port = if rest.is_empty() {
+        rest
+    } else {
+        rest.strip_prefix(b":")?
+    };
+    port.iter()
+        .try_fold(0u16, |port, &byte| {
+            port.checked_mul(10)?
+                .checked_add(char::from(byte).to_digit(10)? as u16)
+        })
+        .map(|_| port)
+}
+
+/// Whether a target of this method can begin with this byte.
+pub(crate) fn can_begin(method: Method, byte: u8) -> bool {
+    match method {
+        Method::Connect => byte == b'[' || REG_NAME.contains(byte),
+        _ => matches!(byte, b'/' | b'*' | b'h' | b'H'),
+    }
+}
+
+/// Splits a target into its authority, if it has one, and its path and query.
+pub(crate) fn split(
+    method: Method,
+    target: Span,
+    buf: &[u8],
+) -> Result<(Option<Span>, Span), Error> {
+    let bytes = target.of(buf);
+    if method == Method::Connect {
+        return match port_of(bytes) {
+            Some([_, ..]) => Ok((Some(target), Span::within(target.end(), target.end()))),
+            _ => Err(ErrorKind::Target.at(target.start())),
+        };
+    }
+    if bytes.starts_with(b"/") || bytes == b"*" {
+        return Ok((None, target));
+    }
+    let scheme = [&b"http://"[..], b"https://"]
+        .into_iter()
+        .find(|scheme| {
+            bytes
+                .get(..scheme.len())
+                .is_some_and(|start| eq_lowercase(start, scheme))
+        })
+        .ok_or_else(|| ErrorKind::Target.at(target.start()))?;
+    let rest = &bytes[scheme.len()..];
+    let len = rest
+        .iter()
+        .position(|byte| matches!(byte, b'/' | b'?'))
+        .unwrap_or(rest.len());
+    let start = target.start() + scheme.len();
+    if !is_valid_host(&rest[..len]) {
+        return Err(ErrorKind::InvalidHost.at(start));
+    }
+    Ok((
+        Some(Span::within(start, start + len)),
+        Span::within(start + len, target.end()),
+    ))
+}
