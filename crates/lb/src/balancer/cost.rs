@@ -78,10 +78,12 @@ impl Measure {
             } else {
                 load.latency
             };
+            // In hundredths. The new request counts only by the share: in full, it would keep an idle
+            // server in slow start from ever matching an equally fast warm one.
             let queue = if self.is_free(*load) {
                 0.0
             } else {
-                f64::from(load.in_flight) + 1.0
+                f64::from(load.in_flight) * 100.0 + f64::from(load.share.percent())
             };
             *cost = latency.as_secs_f64() * (queue / *weight as f64);
         }
