@@ -1,6 +1,108 @@
 //! TOML in, a validated immutable snapshot out.
+//!
+//! To add a key, list it in the `keys!` of its table, read it into a field of `model`, and describe
+//! it in `config/reference.toml` and `docs/configuration.md`.
 
+mod address;
+mod alphabets;
+mod balance;
+mod error;
+mod limits;
+mod listener;
 mod model;
+mod process;
+mod quantity;
+mod routes;
+mod setting;
+mod source;
+#[cfg(test)]
+mod tests;
+mod upstream;
+mod words;
 
+use std::path::Path;
+
+use tracing::level_filters::LevelFilter;
+
+pub use error::ConfigError;
 pub use model::Config;
 pub(crate) use model::*;
+use setting::{Setting, keys};
+use source::Source;
+
+use crate::route::Router;
+
+impl Config {
+    /// Reads and checks a TOML file. Relative paths in it start from the file's directory.
+    ///
+    /// # Errors
+    ///
+    /// If the file, or one that it names, cannot be read, or the configuration is not valid.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let directory = path.parent().unwrap_or(path);
+        source::read_text(path)
+            .and_then(|text| Self::read(&Source::new(&text, directory)))
+            .map_err(|error| error.in_file(path))
+    }
+
+    /// Checks TOML text. Relative paths in it start from the current directory.
+    ///
+    /// ```
+    /// let config = throughline::Config::parse(
+    ///     r#"
+    ///     [[listener]]
+    ///     address = "127.0.0.1:8080"
+    ///
+    ///     [upstream.app]
+    ///     servers = ["127.0.0.1:3000"]
+    ///     "#,
+    /// )?;
+    /// # Ok::<(), throughline::ConfigError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If a file that it names cannot be read, or the configuration is not valid.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        Self::read(&Source::new(text, Path::new("")))
+    }
+
+    /// The `level` of `[log]`. The library only emits [`tracing`] events; the program that installs
+    /// a subscriber applies this to it.
+    pub fn log_level(&self) -> LevelFilter {
+        self.log.level
+    }
+
+    fn read(source: &Source) -> Result<Self, ConfigError> {
+        let document = source.document()?;
+        keys!(Setting::root(source, &document) =>
+            runtime, admin, log, listener, limits, alphabets, upstream, route;
+            unsupported cache
+        );
+        let runtime = process::runtime(&runtime)?;
+        let log = process::log(&log)?;
+        let listeners = listener::listeners(&listener)?;
+        let admin = admin.optional(|table| listener::admin(table, &listeners))?;
+        let (limits, max_body) = limits::limits(&limits)?;
+        let request_rules = alphabets::request_rules(&alphabets, &limits)?;
+        let upstreams = upstream::upstreams(&upstream, &listeners)?;
+        let routes = routes::routes(&route, &upstreams, max_body)?;
+        let upstreams: Vec<_> = upstreams
+            .into_iter()
+            .map(|(upstream, _)| upstream)
+            .collect();
+        let router = Router::new(&routes, &upstreams);
+        Ok(Self {
+            runtime,
+            admin,
+            log,
+            listeners,
+            limits,
+            request_rules,
+            upstreams,
+            routes,
+            router,
+        })
+    }
+}

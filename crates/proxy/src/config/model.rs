@@ -10,7 +10,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use throughline_parser::Rules;
 use tracing::level_filters::LevelFilter;
+
+use crate::route::Router;
 
 /// Everything that a proxy needs to run, checked for consistency.
 #[derive(Clone, Debug)]
@@ -21,10 +24,13 @@ pub struct Config {
     /// Never empty.
     pub(crate) listeners: Vec<Listener>,
     pub(crate) limits: Limits,
+    /// What the parser accepts from clients: `[alphabets]`, and the sizes in `limits`.
+    pub(crate) request_rules: Rules,
     /// Never empty; in the order of the file.
     pub(crate) upstreams: Vec<Upstream>,
     /// Never empty; in the order of the file.
     pub(crate) routes: Vec<Route>,
+    pub(crate) router: Router,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

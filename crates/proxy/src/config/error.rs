@@ -1,0 +1,141 @@
+//! Says what is wrong with a configuration, and where.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// A line longer than this is not quoted in an error.
+const LONGEST_EXCERPT: usize = 200;
+
+/// Why a configuration was refused.
+///
+/// It displays as `FILE:LINE:COLUMN: KEY: REASON`, leaving out the parts that do not apply, and
+/// then quotes the line.
+#[derive(Debug)]
+pub struct ConfigError(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    file: Option<PathBuf>,
+    place: Option<Place>,
+    key: Option<String>,
+    reason: String,
+}
+
+impl ConfigError {
+    /// The dotted key at fault, such as `limits.max_head`, if the fault lies with one key.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
+    }
+
+    /// What is wrong and what is expected, without the place or the key.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    pub(super) fn new(reason: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            file: None,
+            place: None,
+            key: None,
+            reason: reason.into(),
+        }))
+    }
+
+    /// Points at byte `offset` of `text`.
+    pub(super) fn at(mut self, text: &str, offset: usize) -> Self {
+        self.0.place = Some(Place::find(text, offset));
+        self
+    }
+
+    pub(super) fn of_key(mut self, key: &str) -> Self {
+        self.0.key = (!key.is_empty()).then(|| key.to_owned());
+        self
+    }
+
+    pub(super) fn in_file(mut self, file: &Path) -> Self {
+        self.0.file = Some(file.to_owned());
+        self
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details {
+            file,
+            place,
+            key,
+            reason,
+        } = &*self.0;
+        match (file, place) {
+            (Some(file), Some(at)) => write!(f, "{}:{}:{}: ", file.display(), at.line, at.column)?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, Some(at)) => write!(f, "line {}, column {}: ", at.line, at.column)?,
+            (None, None) => {}
+        }
+        if let Some(key) = key {
+            write!(f, "{key}: ")?;
+        }
+        f.write_str(reason)?;
+        match place {
+            Some(Place {
+                column,
+                excerpt: Some(excerpt),
+                ..
+            }) => {
+                write!(f, "\n    {excerpt}\n    {:>column$}", "^")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// A position as editors count it: from 1, in characters.
+#[derive(Debug)]
+struct Place {
+    line: usize,
+    column: usize,
+    excerpt: Option<String>,
+}
+
+impl Place {
+    fn find(text: &str, offset: usize) -> Self {
+        let before = text.get(..offset).unwrap_or(text);
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        let quotable = !line.trim().is_empty() && line.len() <= LONGEST_EXCERPT;
+        Self {
+            line: before.matches('\n').count() + 1,
+            column: before[line_start..].chars().count() + 1,
+            excerpt: quotable.then(|| line.replace(char::is_control, " ")),
+        }
+    }
+}
+
+/// The one of `known` that `written` was most likely meant to be, if any is close.
+pub(super) fn nearest<'a>(
+    written: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let written = written.trim().to_lowercase();
+    let tolerance = written.len().div_ceil(4);
+    known
+        .into_iter()
+        .map(|name| (strsim::osa_distance(&written, &name.to_lowercase()), name))
+        .filter(|&(distance, _)| distance <= tolerance)
+        .min_by_key(|&(distance, _)| distance)
+        .map(|(_, name)| name)
+}
+
+/// Lists `names` as prose, each between two `quote`s.
+pub(super) fn alternatives(names: &[&str], quote: char) -> String {
+    let quoted: Vec<_> = names
+        .iter()
+        .map(|name| format!("{quote}{name}{quote}"))
+        .collect();
+    match quoted.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
+        _ => quoted.concat(),
+    }
+}

@@ -1,0 +1,45 @@
+//! Reads `[limits]`.
+
+use std::time::Duration;
+
+use super::Limits;
+use super::quantity::{self, GIB, KIB, MIB, PIB, buffer_size, byte_rate, timeout};
+use super::setting::{Result, Setting, keys};
+
+/// Bounds every count of connections or requests; Linux allows a process no more descriptors.
+pub(super) const MOST_CONNECTIONS: usize = 1 << 30;
+
+/// Returns the limits, and the `max_body` of the routes that do not set their own.
+pub(super) fn limits(table: &Setting) -> Result<(Limits, u64)> {
+    keys!(table =>
+        max_client_connections, max_target, max_head, max_headers, max_body,
+        head_timeout, body_timeout, min_body_rate, idle_timeout;
+        unsupported per_client
+    );
+    let head = max_head.or(64 << 10, |s| buffer_size(s, 64..=16 * MIB))?;
+    let target = max_target.or(head.min(16 << 10), |s| buffer_size(s, 1..=16 * MIB))?;
+    if target > head {
+        return Err(max_target.expected(format_args!(
+            "at most `max_head` ({}), since the head holds the target",
+            quantity::show_size(head as u64)
+        )));
+    }
+    let limits = Limits {
+        max_client_connections: max_client_connections.or(None, |s| {
+            s.unless("auto", |s| s.integer(1..=MOST_CONNECTIONS))
+        })?,
+        max_target: target,
+        max_head: head,
+        max_headers: max_headers.or(128, |s| s.integer(1..=10_000))?,
+        head_timeout: head_timeout.or(Duration::from_secs(10), timeout)?,
+        body_timeout: body_timeout.or(Duration::from_secs(60), timeout)?,
+        min_body_rate: min_body_rate.or(KIB, byte_rate)?,
+        idle_timeout: idle_timeout.or(Duration::from_secs(75), timeout)?,
+    };
+    Ok((limits, max_body.or(GIB, body_limit)?))
+}
+
+pub(super) fn body_limit(setting: &Setting) -> Result<u64> {
+    let size = setting.unless("unlimited", |s| quantity::size(s, 0..=PIB))?;
+    Ok(size.unwrap_or(u64::MAX))
+}

@@ -1,0 +1,204 @@
+//! Reads `[upstream.NAME]`: its servers, its pool, its health check and its rules.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::limits::MOST_CONNECTIONS;
+use super::quantity::{percentage, timeout};
+use super::routes::Forwarding;
+use super::setting::{Entry, Result, Setting, keys};
+use super::{
+    Balance, HealthCheck, KindRule, Listener, Pipeline, Server, TargetPattern, Upstream, address,
+    balance, words,
+};
+
+/// Returns each upstream with the terms that its routes inherit.
+pub(super) fn upstreams(
+    table: &Setting,
+    listeners: &[Listener],
+) -> Result<Vec<(Upstream, Forwarding)>> {
+    if table.is_list() {
+        return Err(table.expected("tables headed [upstream.NAME], with single brackets"));
+    }
+    let entries = table.entries()?;
+    if entries.is_empty() {
+        return Err(table.error("missing; expected at least one [upstream.NAME] with `servers`"));
+    }
+    entries
+        .iter()
+        .map(|entry| upstream(entry, listeners))
+        .collect()
+}
+
+fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwarding)> {
+    if !entry.value.is_table() {
+        return Err(entry.error("expected this key under a heading such as [upstream.app]"));
+    }
+    if !words::is_name(entry.name) {
+        return Err(entry.error(format_args!("expected {}", words::NAME)));
+    }
+    keys!(entry.value =>
+        servers, protocol, balance, min_connections, max_connections,
+        pipeline, pipeline_depth, pipeline_stall, queue_limit,
+        connect_timeout, forward_timeout, stream_timeout, request_buffer, idle_timeout,
+        retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health;
+        unsupported tls
+    );
+    protocol.or((), |s| s.choice(&[("http1", ())], &["http2"]))?;
+    let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
+    let upstream = Upstream {
+        name: entry.name.to_owned(),
+        servers: server_list(&servers, pool, listeners)?,
+        balance: balance.or(Balance::LeastLoaded, balance::balance)?,
+        pipeline_depth: pipeline_depth.or(1_000, |s| s.integer(1..=1_000_000))?,
+        pipeline_stall: pipeline_stall.or(Duration::from_millis(25), timeout)?,
+        queue_limit: queue_limit.or(10_000, |s| s.integer(0..=MOST_CONNECTIONS))?,
+        connect_timeout: connect_timeout.or(Duration::from_secs(5), timeout)?,
+        idle_timeout: idle_timeout.or(Duration::from_secs(60), timeout)?,
+        retries: retries.or(2, |s| s.integer(0..=100))?,
+        retry_budget: retry_budget.or(20, percentage)?,
+        retry_non_idempotent: retry_non_idempotent.or(false, Setting::boolean)?,
+        via: via.or(true, Setting::boolean)?,
+        health: health.optional(health_check)?,
+        safe: safe.list(kind_rule)?,
+        non_idempotent: non_idempotent.list(kind_rule)?,
+    };
+    let forwarding =
+        Forwarding::DEFAULT.with(&forward_timeout, &stream_timeout, &request_buffer)?;
+    Ok((upstream, forwarding))
+}
+
+/// The settings that an upstream gives its servers, and that a server may replace.
+#[derive(Clone, Copy)]
+struct Pool {
+    min_connections: usize,
+    max_connections: Option<usize>,
+    pipeline: Pipeline,
+}
+
+impl Pool {
+    const DEFAULT: Self = Self {
+        min_connections: 0,
+        max_connections: None,
+        pipeline: Pipeline::Auto,
+    };
+
+    fn with(self, min: &Setting, max: &Setting, pipeline: &Setting) -> Result<Self> {
+        const MODES: &[(&str, Pipeline)] = &[
+            ("auto", Pipeline::Auto),
+            ("on", Pipeline::On),
+            ("off", Pipeline::Off),
+        ];
+        let least = min.or(self.min_connections, |s| s.integer(0..=u16::MAX.into()))?;
+        let most = max.or(self.max_connections, |s| {
+            s.unless("unlimited", |s| s.integer(1..=MOST_CONNECTIONS))
+        })?;
+        if let Some(most) = most.filter(|&most| most < least) {
+            return Err(if min.is_given() {
+                min.expected(format_args!("at most `max_connections` ({most})"))
+            } else {
+                max.expected(format_args!("at least `min_connections` ({least})"))
+            });
+        }
+        Ok(Self {
+            min_connections: least,
+            max_connections: most,
+            pipeline: pipeline.or(self.pipeline, |s| s.choice(MODES, &[]))?,
+        })
+    }
+}
+
+fn server_list(list: &Setting, pool: Pool, listeners: &[Listener]) -> Result<Vec<Server>> {
+    let mut servers = Vec::new();
+    let mut addresses = HashSet::new();
+    for item in list.one_or_more()? {
+        let server = server(&item, pool)?;
+        let address = &server.address;
+        if !addresses.insert(address.clone()) {
+            return Err(item.error(format_args!(
+                "{address} is listed twice; list it once, with a `weight` for a larger share"
+            )));
+        }
+        if let Some(own) = listeners.iter().find(|own| own.address.receives(address)) {
+            return Err(item.error(format_args!(
+                "{address} is this proxy's own listener on {}, so requests would loop; \
+                 expected the address of a backend",
+                own.address
+            )));
+        }
+        servers.push(server);
+    }
+    if servers.iter().all(|server| server.backup) {
+        return Err(list.error("every server is a backup; expected at least one that is not"));
+    }
+    Ok(servers)
+}
+
+fn server(item: &Setting, pool: Pool) -> Result<Server> {
+    let (address, weight, backup, pool) = if item.is_table() {
+        keys!(item => address, weight, backup, min_connections, max_connections, pipeline);
+        (
+            address::server(&address)?,
+            weight.or(1, |s| s.integer(1..=10_000))?,
+            backup.or(false, Setting::boolean)?,
+            pool.with(&min_connections, &max_connections, &pipeline)?,
+        )
+    } else {
+        (address::server(item)?, 1, false, pool)
+    };
+    let Pool {
+        min_connections,
+        max_connections,
+        pipeline,
+    } = pool;
+    Ok(Server {
+        address,
+        weight,
+        backup,
+        min_connections,
+        max_connections,
+        pipeline,
+    })
+}
+
+fn health_check(table: &Setting) -> Result<HealthCheck> {
+    keys!(table => path, host, interval, timeout, status, body, fall, rise);
+    let statuses = |s: &Setting| {
+        s.one_or_more()?
+            .iter()
+            .map(|s| s.integer(200..=599))
+            .collect()
+    };
+    let some_text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    Ok(HealthCheck {
+        path: words::origin_target(&path)?,
+        host: host.optional(words::authority)?,
+        interval: interval.or(Duration::from_secs(2), self::timeout)?,
+        timeout: timeout.or(Duration::from_secs(1), self::timeout)?,
+        status: status.or(vec![200], statuses)?,
+        body: body.optional(|s| s.text("some text to look for", some_text))?,
+        fall: fall.or(3, |s| s.integer(1..=1_000))?,
+        rise: rise.or(2, |s| s.integer(1..=1_000))?,
+    })
+}
+
+fn kind_rule(table: &Setting) -> Result<KindRule> {
+    const PATTERNS: &str = "one of `exact`, `starts_with` and `ends_with`";
+    keys!(table => method, exact, starts_with, ends_with);
+    let method = method.optional(words::method)?;
+    let target = match (
+        exact.optional(words::target)?,
+        starts_with.optional(words::target_start)?,
+        ends_with.optional(words::target_part)?,
+    ) {
+        (Some(target), None, None) => TargetPattern::Exact(target),
+        (None, Some(start), None) => TargetPattern::StartsWith(start),
+        (None, None, Some(end)) => TargetPattern::EndsWith(end),
+        (None, None, None) if method.is_some() => TargetPattern::Any,
+        (None, None, None) => {
+            return Err(table.error(format_args!("expected a `method`, or {PATTERNS}, or both")));
+        }
+        _ => return Err(table.error(format_args!("expected only {PATTERNS}"))),
+    };
+    Ok(KindRule { method, target })
+}
