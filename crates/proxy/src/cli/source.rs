@@ -1,0 +1,83 @@
+//! Finds the configuration: in a named file, in a default one, or in `--listen` and `--to`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use throughline::Config;
+
+use super::Failure;
+
+const DEFAULT_FILES: [&str; 2] = ["./proxy.toml", "/etc/throughline/proxy.toml"];
+
+#[derive(Args, Default)]
+pub(super) struct Source {
+    /// The configuration file [default: ./proxy.toml, then /etc/throughline/proxy.toml]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["listen", "to"])]
+    config: Option<PathBuf>,
+    /// Run with no file, listening on IP:PORT or unix:PATH; may be repeated
+    #[arg(long, value_name = "ADDR", requires = "to")]
+    listen: Vec<String>,
+    /// The servers to forward to, each HOST:PORT, http://HOST[:PORT] or unix:PATH
+    #[arg(long, value_name = "ADDR", requires = "listen", num_args = 1..)]
+    to: Vec<String>,
+}
+
+impl Source {
+    pub(super) fn file(path: PathBuf) -> Self {
+        Self {
+            config: Some(path),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn is_given(&self) -> bool {
+        self.config.is_some() || !self.listen.is_empty()
+    }
+
+    /// Returns the configuration, and words for where it came from.
+    pub(super) fn load(&self) -> Result<(Config, String), Failure> {
+        if !self.listen.is_empty() {
+            return Ok((self.load_flags()?, "--listen and --to".into()));
+        }
+        let path = self.config.as_deref().map_or_else(|| default_file(), Ok)?;
+        Ok((Config::load(path)?, path.display().to_string()))
+    }
+
+    /// The flags go through the same reader as a file, so they get the same defaults and checks.
+    fn load_flags(&self) -> Result<Config, Failure> {
+        let mut text = format!(
+            "upstream.default.servers = {}\n",
+            toml::Value::from(self.to.clone())
+        );
+        for address in &self.listen {
+            text += &format!(
+                "[[listener]]\naddress = {}\n",
+                toml::Value::from(address.as_str())
+            );
+        }
+        Config::parse(&text).map_err(|error| {
+            let is_listener = error.key().is_some_and(|key| key.starts_with("listener"));
+            let flag = if is_listener { "--listen" } else { "--to" };
+            Failure::Usage(format!("{flag}: {}", error.reason()))
+        })
+    }
+}
+
+/// A file that is there but cannot be read is still the one that was meant, so it is not skipped.
+fn default_file() -> Result<&'static Path, Failure> {
+    let is_there = |path: &&Path| match path.symlink_metadata() {
+        Ok(_) => true,
+        Err(error) => error.kind() != std::io::ErrorKind::NotFound,
+    };
+    DEFAULT_FILES
+        .into_iter()
+        .map(Path::new)
+        .find(is_there)
+        .ok_or_else(|| {
+            Failure::Usage(format!(
+                "found no configuration at {}\n\
+             Name a file with --config, use --listen ADDR --to ADDR, or try `throughline demo`.",
+                DEFAULT_FILES.join(" or ")
+            ))
+        })
+}

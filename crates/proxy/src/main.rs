@@ -1,0 +1,7 @@
+//! The `throughline` program.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
