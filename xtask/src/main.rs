@@ -1,3 +1,38 @@
 //! Development tasks: benchmarks, interoperability tests and long simulations.
 
-fn main() {}
+mod bench;
+mod http;
+mod metrics;
+mod servers;
+mod sim;
+mod system;
+mod workspace;
+mod wrk;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Development tasks for Throughline.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Race Throughline against no proxy, nginx and HAProxy
+    Bench(bench::Options),
+    /// Run the deterministic simulation over many seeds, or replay one
+    Sim(sim::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
+        Task::Sim(options) => sim::run(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

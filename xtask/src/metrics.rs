@@ -1,0 +1,94 @@
+//! Reads what Throughline says about its backend traffic from `/metrics`.
+
+use std::net::SocketAddr;
+use std::ops::Sub;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::http;
+
+/// Counts since the proxy started, over all servers. Subtract two to get those of an interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Metrics {
+    /// Requests written to backends.
+    pub(crate) written: f64,
+    /// Those of them that were written behind another.
+    pub(crate) pipelined: f64,
+    pub(crate) retries: f64,
+    pub(crate) rescues: f64,
+}
+
+impl Metrics {
+    pub(crate) fn scrape(admin: SocketAddr) -> Result<Self> {
+        Self::parse(&http::get(admin, "/metrics")?)
+    }
+
+    /// The percentage of written requests that were pipelined.
+    pub(crate) fn pipelined_percent(self) -> f64 {
+        100.0 * self.pipelined / self.written.max(1.0)
+    }
+
+    fn parse(page: &str) -> Result<Self> {
+        let written = sum(page, "throughline_pipeline_depth_count", "")?;
+        let alone = sum(page, "throughline_pipeline_depth_bucket", r#"le="1.0""#)?;
+        Ok(Self {
+            written,
+            pipelined: written - alone,
+            retries: sum(page, "throughline_retries_total", "")?,
+            rescues: sum(page, "throughline_rescues_total", "")?,
+        })
+    }
+}
+
+impl Sub for Metrics {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            written: self.written - earlier.written,
+            pipelined: self.pipelined - earlier.pipelined,
+            retries: self.retries - earlier.retries,
+            rescues: self.rescues - earlier.rescues,
+        }
+    }
+}
+
+/// Adds up the series of a metric that have `label`. None at all is an error, lest a renamed
+/// metric read as zero.
+fn sum(page: &str, name: &str, label: &str) -> Result<f64> {
+    let series: Vec<_> = (page.lines())
+        .filter_map(|line| line.strip_prefix(name))
+        .filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(label))
+        .collect();
+    ensure!(!series.is_empty(), "/metrics has no {name} {label}");
+    let value = |rest: &&str| rest.rsplit(' ').next()?.parse::<f64>().ok();
+    let total: Option<f64> = series.iter().map(value).sum();
+    total.with_context(|| format!("{name} has a value that is not a number"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PAGE: &str = r#"# TYPE throughline_pipeline_depth histogram
+throughline_pipeline_depth_count{server="a"} 30
+throughline_pipeline_depth_bucket{le="1.0",server="a"} 5
+throughline_pipeline_depth_bucket{le="16.0",server="a"} 30
+throughline_pipeline_depth_count{server="b"} 10
+throughline_pipeline_depth_bucket{server="b",le="1.0"} 5
+throughline_retries_total{server="a"} 2
+throughline_rescues_total 3
+"#;
+
+    #[test]
+    fn requests_deeper_than_one_count_as_pipelined_on_every_server() {
+        let metrics = Metrics::parse(PAGE).unwrap();
+        assert_eq!(metrics.pipelined_percent(), 75.0);
+        assert_eq!((metrics.retries, metrics.rescues), (2.0, 3.0));
+    }
+
+    #[test]
+    fn a_missing_metric_is_not_read_as_zero() {
+        assert!(Metrics::parse(&PAGE.replace("le=\"1.0\"", "le=\"2.0\"")).is_err());
+    }
+}

@@ -1,0 +1,30 @@
+//! `cargo xtask sim`: the proxy's seeded simulation, optimised and run for longer than in `cargo test`.
+
+use anyhow::{Result, ensure};
+
+use crate::workspace;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// How many seeds to run
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: u64,
+    /// Replay this one seed
+    #[arg(long, value_name = "S", conflicts_with = "seeds")]
+    seed: Option<u64>,
+}
+
+const SEEDS: &str = "THROUGHLINE_SIM_SEEDS";
+const SEED: &str = "THROUGHLINE_SIM_SEED";
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["test", "--profile", "sim", "-p", "throughline", "--lib"]);
+    cargo.args(["sim::", "--", "--nocapture"]);
+    match options.seed {
+        Some(seed) => cargo.env_remove(SEEDS).env(SEED, seed.to_string()),
+        None => cargo.env_remove(SEED).env(SEEDS, options.seeds.to_string()),
+    };
+    ensure!(cargo.status()?.success(), "the simulation failed");
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! Finds the programs that the tasks run, and says what to install when one is missing.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Process, Scratch};
+
+/// A program and the Debian package that has it.
+#[derive(Clone, Copy)]
+pub(crate) struct Tool {
+    program: &'static str,
+    package: &'static str,
+    version_flag: &'static str,
+}
+
+pub(crate) const GO: Tool = Tool::new("go", "golang-go", "version");
+pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
+pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
+pub(crate) const TASKSET: Tool = Tool::new("taskset", "util-linux", "--version");
+pub(crate) const WRK: Tool = Tool::new("wrk", "wrk", "-v");
+
+impl Tool {
+    const fn new(program: &'static str, package: &'static str, version_flag: &'static str) -> Self {
+        Self {
+            program,
+            package,
+            version_flag,
+        }
+    }
+
+    pub(crate) fn command(self) -> Result<Command> {
+        Ok(Command::new(self.path()?))
+    }
+
+    /// The program's name and version number.
+    pub(crate) fn version(self) -> Result<String> {
+        let text = banner(self.command()?.arg(self.version_flag))?;
+        let number = version_number(&text).unwrap_or("of unknown version");
+        Ok(format!("{} {number}", self.program))
+    }
+
+    pub(crate) fn path(self) -> Result<PathBuf> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        // Debian keeps servers in a directory that is not on an ordinary user's path.
+        env::split_paths(&path)
+            .chain(["/usr/sbin".into()])
+            .map(|directory| directory.join(self.program))
+            .find(|candidate| candidate.is_file())
+            .with_context(|| format!("{} is not installed", self.program))
+    }
+}
+
+/// Fails with one command that installs all of the tools that are missing.
+pub(crate) fn require(tools: impl IntoIterator<Item = Tool>) -> Result<()> {
+    let missing = tools.into_iter().filter(|tool| tool.path().is_err());
+    let packages: BTreeSet<_> = missing.map(|tool| tool.package).collect();
+    ensure!(
+        packages.is_empty(),
+        "some programs are missing. On Debian:\n  sudo apt-get install {}",
+        Vec::from_iter(packages).join(" ")
+    );
+    Ok(())
+}
+
+/// What a program says when asked for its version. Some say it on stderr, and wrk then fails.
+pub(crate) fn banner(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let text = [output.stdout, output.stderr].concat();
+    Ok(String::from_utf8_lossy(&text).trim().to_owned())
+}
+
+/// Runs a command that must succeed, and returns all that it printed.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let scratch = Scratch::new()?;
+    let path = scratch.path().join("output");
+    let file = File::create(&path)?;
+    let status = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?.wait()?;
+    let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
+    let program = command.get_program().display();
+    ensure!(status.success(), "{program} ended with {status}:\n{text}");
+    Ok(text)
+}
+
+fn version_number(banner: &str) -> Option<&str> {
+    banner
+        .split(|c: char| !c.is_ascii_digit() && c != '.')
+        .find(|word| word.contains('.') && word.len() > 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_found_however_it_is_introduced() {
+        for (banner, number) in [
+            ("nginx version: nginx/1.22.1", "1.22.1"),
+            ("go version go1.26.8 linux/amd64", "1.26.8"),
+            ("wrk debian/4.1.0-3+b2 [epoll]", "4.1.0"),
+        ] {
+            assert_eq!(version_number(banner), Some(number));
+        }
+    }
+
+    #[test]
+    fn a_missing_program_is_reported_with_its_package() {
+        let error = require([Tool::new("no such program", "its-package", "-v")]).unwrap_err();
+        assert!(error.to_string().ends_with("apt-get install its-package"));
+    }
+}

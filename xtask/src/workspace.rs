@@ -1,0 +1,60 @@
+//! Finds things in the checkout and builds the programs that the tasks run.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::system::{Scratch, tool};
+
+/// The directory of the backend programs in Go, Python and JavaScript.
+pub(crate) fn backends() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("backends")
+}
+
+/// Cargo, run at the root of the workspace.
+pub(crate) fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    // `cargo run` set these for us. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    cargo
+}
+
+/// Builds the proxy with a Cargo profile and returns the binary.
+pub(crate) fn build_proxy(profile: &str) -> Result<PathBuf> {
+    let status = cargo()
+        .args(["build", "-p", "throughline", "--bin", "throughline"])
+        .args(["--profile", profile])
+        .status()?;
+    ensure!(status.success(), "the proxy does not build");
+    let xtask = env::current_exe()?;
+    let target = xtask.ancestors().nth(2).context("no target directory")?;
+    let directory = if profile == "dev" { "debug" } else { profile };
+    existing_binary(&target.join(directory).join("throughline"))
+}
+
+/// The absolute path of a binary, which stays valid in a server's own directory.
+pub(crate) fn existing_binary(path: &Path) -> Result<PathBuf> {
+    path.canonicalize()
+        .with_context(|| format!("no binary at {}", path.display()))
+}
+
+/// Builds one of the Go backends into `scratch` and returns the binary.
+pub(crate) fn build_go(name: &str, scratch: &Scratch) -> Result<PathBuf> {
+    let binary = scratch.path().join(name);
+    tool::output(
+        tool::GO
+            .command()?
+            .current_dir(backends().join("go").join(name))
+            .args(["build", "-buildvcs=false", "-o"])
+            .arg(&binary),
+    )?;
+    Ok(binary)
+}
