@@ -33,9 +33,14 @@ impl Target {
                 let (best, peer) = (medians.collect::<Option<Vec<_>>>()?.into_iter())
                     .max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
                 let ratio = ours.summary(figure)? / best;
+                // These show whether the machine drifted by more than the margin.
+                let by_round: Vec<_> = (ours.rounds.iter().zip(&peer.rounds))
+                    .map(|(ours, theirs)| format!("{:.2}", ours[&figure] / theirs[&figure]))
+                    .collect();
+                let (name, by_round) = (&peer.entrant.name, by_round.join(", "));
                 Some(Verdict {
                     met: ratio.is_finite() && sign * ratio >= sign * bound,
-                    evidence: format!("{ratio:.3}× {}", peer.entrant.name),
+                    evidence: format!("{ratio:.3}× {name}; by round {by_round}"),
                 })
             }
             Self::AtMost(figure, bound) => {
