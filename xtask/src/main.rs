@@ -2,6 +2,7 @@
 
 mod bench;
 mod http;
+mod interop;
 mod metrics;
 mod servers;
 mod sim;
@@ -19,6 +20,8 @@ use clap::Parser;
 enum Task {
     /// Race Throughline against no proxy, nginx and HAProxy
     Bench(bench::Options),
+    /// Test Throughline against real backends and clients
+    Interop(interop::Options),
     /// Run the deterministic simulation over many seeds, or replay one
     Sim(sim::Options),
 }
@@ -26,6 +29,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Interop(options) => interop::run(&options),
         Task::Sim(options) => sim::run(&options),
     };
     match outcome {

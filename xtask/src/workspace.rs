@@ -8,15 +8,12 @@ use anyhow::{Context, Result, ensure};
 
 use crate::system::{Scratch, tool};
 
-/// The directory of the backend programs in Go, Python and JavaScript.
-pub(crate) fn backends() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("backends")
-}
+const XTASK: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Cargo, run at the root of the workspace.
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    cargo.current_dir(Path::new(XTASK).join(".."));
     // `cargo run` set these for us. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -52,7 +49,7 @@ pub(crate) fn build_go(name: &str, scratch: &Scratch) -> Result<PathBuf> {
     tool::output(
         tool::GO
             .command()?
-            .current_dir(backends().join("go").join(name))
+            .current_dir(Path::new(XTASK).join("backends/go").join(name))
             .args(["build", "-buildvcs=false", "-o"])
             .arg(&binary),
     )?;

@@ -79,6 +79,12 @@ impl Server {
         procfs::listeners(self.address, self.process.members()?)
     }
 
+    /// Sends SIGKILL, and returns all that the server ever printed.
+    pub(crate) fn kill(self) -> Result<String> {
+        drop(self.process);
+        Ok(fs::read_to_string(self.scratch.path().join(LOG))?)
+    }
+
     /// The last lines that the server printed.
     pub(crate) fn log(&self) -> String {
         let log = fs::read(self.scratch.path().join(LOG)).unwrap_or_default();

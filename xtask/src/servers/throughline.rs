@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::{Server, Site, free_address};
 use crate::metrics::Metrics;
@@ -37,6 +37,12 @@ impl Proxy {
         let mut server = start(site, throughline.arg("--config").arg(file))?;
         server.wait_until_listening(admin)?;
         Ok(Self { server, admin })
+    }
+
+    /// Adds the end of the proxy's log to an error.
+    pub(crate) fn explain<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome
+            .map_err(|error| anyhow!("{error:#}\nThroughline's log ends:\n{}", self.server.log()))
     }
 
     pub(crate) fn metrics(&self) -> Result<Metrics> {

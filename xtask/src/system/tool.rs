@@ -18,10 +18,19 @@ pub(crate) struct Tool {
     version_flag: &'static str,
 }
 
+pub(crate) const AB: Tool = Tool::new("ab", "apache2-utils", "-V");
+pub(crate) const APACHE: Tool = Tool::new("apache2", "apache2", "-v");
+pub(crate) const CADDY: Tool = Tool::new("caddy", "caddy", "version");
+pub(crate) const CURL: Tool = Tool::new("curl", "curl", "--version");
 pub(crate) const GO: Tool = Tool::new("go", "golang-go", "version");
+pub(crate) const GUNICORN: Tool = Tool::new("gunicorn", "gunicorn", "--version");
 pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
+pub(crate) const IP: Tool = Tool::new("ip", "iproute2", "-V");
 pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
+pub(crate) const NODE: Tool = Tool::new("node", "nodejs", "--version");
 pub(crate) const TASKSET: Tool = Tool::new("taskset", "util-linux", "--version");
+pub(crate) const UNSHARE: Tool = Tool::new("unshare", "util-linux", "--version");
+pub(crate) const UVICORN: Tool = Tool::new("uvicorn", "uvicorn python3-httptools", "--version");
 pub(crate) const WRK: Tool = Tool::new("wrk", "wrk", "-v");
 
 impl Tool {

@@ -1,0 +1,192 @@
+//! `cargo xtask interop`: runs the proxy between real clients and real backends.
+
+mod backend;
+mod client_tools;
+mod download;
+mod exchange;
+mod failover;
+mod hosts;
+mod pairing;
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use self::backend::BACKENDS;
+use crate::servers::throughline::Proxy;
+use crate::servers::{Server, Site};
+use crate::system::Scratch;
+use crate::system::tool::{self, Tool};
+use crate::workspace;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Run only the checks whose names contain one of these
+    filters: Vec<String>,
+    /// Use this throughline binary and do not build one
+    #[arg(short, long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+    /// List the checks
+    #[arg(short, long)]
+    list: bool,
+    /// The file that is mounted on /etc/hosts, when the hosts check has entered its namespaces
+    #[arg(long, hide = true)]
+    private_hosts: Option<PathBuf>,
+}
+
+struct Check {
+    name: String,
+    /// What it needs besides Go.
+    tools: Vec<Tool>,
+    run: Box<Procedure>,
+}
+
+type Procedure = dyn Fn(&Lab) -> Result<Outcome>;
+
+/// How a check ended that did not fail.
+enum Outcome {
+    /// With what it saw.
+    Passed(String),
+    /// With the reason.
+    Skipped(String),
+}
+
+/// The programs that the checks share.
+struct Lab {
+    throughline: PathBuf,
+    go_app: PathBuf,
+    _scratch: Scratch,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut checks = checks();
+    for filter in &options.filters {
+        ensure!(
+            checks.iter().any(|check| check.name.contains(filter)),
+            "no check's name contains {filter:?}; --list shows them"
+        );
+    }
+    if !options.filters.is_empty() {
+        checks.retain(|check| options.filters.iter().any(|it| check.name.contains(it)));
+    }
+    if options.list {
+        checks.iter().for_each(|check| println!("{}", check.name));
+        return Ok(());
+    }
+    let tools = checks.iter().flat_map(|check| check.tools.iter().copied());
+    tool::require(tools.chain([tool::GO]))?;
+    let lab = Lab::prepare(options)?;
+    match &options.private_hosts {
+        Some(file) => hosts::run_inside(&lab, file),
+        None => run_checks(&checks, &lab),
+    }
+}
+
+fn checks() -> Vec<Check> {
+    let mut checks = Vec::new();
+    let mut add = |name: &str, tools: &[Tool], run| {
+        let (name, tools) = (name.to_owned(), tools.to_vec());
+        checks.push(Check { name, tools, run });
+    };
+    for backend in BACKENDS {
+        let mut add = |what, run| add(&format!("{}/{what}", backend.name), &[backend.tool], run);
+        add("framing", procedure(|lab| pairing::framing(lab, backend)));
+        for &setting in backend.pipelining.settings() {
+            let run = move |lab: &Lab| pairing::through_proxy(lab, backend, setting);
+            add(setting, procedure(run));
+        }
+    }
+    let with_nginx = |client| [tool::NGINX, client];
+    add(
+        "client/curl",
+        &with_nginx(tool::CURL),
+        procedure(client_tools::curl),
+    );
+    add(
+        "client/ab",
+        &with_nginx(tool::AB),
+        procedure(client_tools::ab),
+    );
+    add(
+        "client/wrk",
+        &with_nginx(tool::WRK),
+        procedure(client_tools::wrk),
+    );
+    add("download", &[tool::NGINX], procedure(download::run));
+    add(
+        "failover/auto",
+        &[],
+        procedure(|lab| failover::run(lab, "auto")),
+    );
+    add(
+        "failover/on",
+        &[],
+        procedure(|lab| failover::run(lab, "on")),
+    );
+    add("hosts", &[tool::UNSHARE, tool::IP], procedure(hosts::run));
+    checks
+}
+
+fn procedure(run: impl Fn(&Lab) -> Result<Outcome> + 'static) -> Box<Procedure> {
+    Box::new(run)
+}
+
+fn run_checks(checks: &[Check], lab: &Lab) -> Result<()> {
+    let (mut failed, mut skipped) = (Vec::new(), 0);
+    for Check { name, run, .. } in checks {
+        let began = Instant::now();
+        let (word, detail) = match run(lab) {
+            Ok(Outcome::Passed(detail)) => ("ok", detail),
+            Ok(Outcome::Skipped(reason)) => {
+                skipped += 1;
+                ("skipped", reason)
+            }
+            Err(error) => {
+                failed.push(name.as_str());
+                ("FAILED", format!("{error:#}").replace('\n', "\n    "))
+            }
+        };
+        let seconds = began.elapsed().as_secs_f64();
+        println!("{word:<7} {name:<26} {seconds:>4.1} s  {detail}");
+    }
+    let passed = checks.len() - failed.len() - skipped;
+    println!(
+        "\n{passed} passed, {} failed, {skipped} skipped",
+        failed.len()
+    );
+    ensure!(failed.is_empty(), "these failed: {}", failed.join(" "));
+    Ok(())
+}
+
+impl Lab {
+    fn prepare(options: &Options) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        Ok(Self {
+            throughline: match &options.binary {
+                Some(path) => workspace::existing_binary(path)?,
+                None => workspace::build_proxy("release")?,
+            },
+            go_app: workspace::build_go("app", &scratch)?,
+            _scratch: scratch,
+        })
+    }
+
+    fn start_go_app(&self, site: Site) -> Result<Server> {
+        site.start_program(&self.go_app)
+    }
+
+    /// Runs `test` on a new proxy in front of `servers`, with `settings` for their upstream.
+    fn with_proxy<T>(
+        &self,
+        servers: &[impl Display],
+        settings: &[&str],
+        test: impl FnOnce(&Proxy) -> Result<T>,
+    ) -> Result<T> {
+        let command = Command::new(&self.throughline);
+        let proxy = Proxy::launch(command, servers, settings, Site::start)?;
+        proxy.explain(test(&proxy))
+    }
+}

@@ -1,0 +1,122 @@
+//! Checks that every client gets its own response from a backend, and whether it was pipelined to.
+
+use std::net::SocketAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+
+use super::backend::{Backend, Pipelining};
+use super::exchange::Exchange;
+use super::{Lab, Outcome};
+use crate::http::Connection;
+
+const CLIENTS: u64 = 16;
+const LENGTH: Duration = Duration::from_secs(3);
+/// Enough for every kind of request to occur many times, however slow the machine.
+const LEAST_REQUESTS_PER_CLIENT: usize = 64;
+
+/// With no proxy: finds which careless bodies the backend lets out, which must be none if we allow
+/// pipelining to it.
+pub(super) fn framing(lab: &Lab, backend: &Backend) -> Result<Outcome> {
+    let running = backend.start(lab)?;
+    if let Some(app) = &running.app {
+        let leaks = leaks(app.address, true)?;
+        ensure!(leaks.len() == 3, "the application leaks only {leaks:?}");
+    }
+    let leaks = leaks(running.server.address, backend.is_web_server())?.join(", ");
+    ensure!(
+        leaks.is_empty() || backend.pipelining == Pipelining::Never,
+        "a body follows {leaks}, so pipelining to it is not safe"
+    );
+    let version = backend.tool.version()?;
+    Ok(Outcome::Passed(match leaks.is_empty() {
+        true => format!("{version} drops a careless body"),
+        false => format!("{version} sends a careless body after {leaks}"),
+    }))
+}
+
+fn leaks(address: SocketAddr, raw: bool) -> Result<Vec<&'static str>> {
+    let mut leaks = Vec::new();
+    for (exchange, case) in Exchange::careless("probe", raw)
+        .iter()
+        .zip(["HEAD", "204", "304"])
+    {
+        let mut connection = Connection::open(address)?;
+        let closing = (exchange.request).replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n");
+        connection.send(&closing)?;
+        exchange.receive(&mut connection)?;
+        if !connection.read_to_close()?.is_empty() {
+            leaks.push(case);
+        }
+    }
+    Ok(leaks)
+}
+
+/// Runs mixed traffic with the default pool, and then with so few connections that the proxy
+/// pipelines wherever it believes that to be safe, however fast or slow the backend is.
+pub(super) fn through_proxy(lab: &Lab, backend: &Backend, setting: &str) -> Result<Outcome> {
+    let running = backend.start(lab)?;
+    let pipeline = format!("pipeline = \"{setting}\"");
+    let (mut pipelined, mut details) = (0.0, Vec::new());
+    for limit in ["\"unlimited\"", "2"] {
+        let limit = format!("max_connections = {limit}");
+        let (responses, metrics) = lab
+            .with_proxy(&[running.server.address], &[&pipeline, &limit], |proxy| {
+                Ok((crowd(proxy.server.address, backend)?, proxy.metrics()?))
+            })
+            .with_context(|| format!("with {limit}"))?;
+        ensure!(
+            metrics.written >= responses as f64,
+            "{responses} responses came, but the metrics have {} requests written",
+            metrics.written
+        );
+        pipelined += metrics.pipelined;
+        let percent = metrics.pipelined_percent();
+        details.push(format!("{responses} responses, {percent:.0}% pipelined"));
+    }
+    if setting == "on" || backend.pipelining == Pipelining::Automatic {
+        ensure!(pipelined > 0.0, "no request was pipelined");
+    } else {
+        ensure!(pipelined == 0.0, "{pipelined} requests were pipelined");
+    }
+    Ok(Outcome::Passed(details.join("; over two connections ")))
+}
+
+/// Returns how many responses the clients checked.
+fn crowd(address: SocketAddr, backend: &Backend) -> Result<usize> {
+    let deadline = Instant::now() + LENGTH;
+    thread::scope(|scope| {
+        let clients: Vec<_> = (0..CLIENTS)
+            .map(|number| scope.spawn(move || client(address, backend, number, deadline)))
+            .collect();
+        let outcomes = clients.into_iter().map(|client| client.join());
+        outcomes.map(|it| it.expect("a client panicked")).sum()
+    })
+}
+
+/// Every fourth client pipelines its own requests.
+fn client(address: SocketAddr, backend: &Backend, number: u64, deadline: Instant) -> Result<usize> {
+    const MOST_UNREAD_UPLOAD: usize = 16 * 1024;
+    let depth = if number.is_multiple_of(4) { 8 } else { 1 };
+    let mut random = Rng::with_seed(number);
+    let mut connection = Connection::open(address)?;
+    let mut sent = 0;
+    while sent < LEAST_REQUESTS_PER_CLIENT || Instant::now() < deadline {
+        let (mut batch, mut text) = (Vec::new(), String::new());
+        // We read nothing while we write, so a large upload ends the batch.
+        while batch.len() < depth && text.len() < MOST_UNREAD_UPLOAD {
+            sent += 1;
+            let id = format!("{number}-{sent}");
+            let exchange = Exchange::random(&id, backend.is_web_server(), &mut random);
+            text += &exchange.request;
+            batch.push(exchange);
+        }
+        connection.send(&text)?;
+        for exchange in batch {
+            exchange.receive(&mut connection)?;
+        }
+    }
+    Ok(sent)
+}
