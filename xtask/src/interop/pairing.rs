@@ -13,28 +13,40 @@ use super::{Lab, Outcome};
 use crate::http::Connection;
 
 const CLIENTS: u64 = 16;
+/// How many requests a client that pipelines sends at once.
+const BATCH: usize = 8;
 const LENGTH: Duration = Duration::from_secs(3);
 /// Enough for every kind of request to occur many times, however slow the machine.
 const LEAST_REQUESTS_PER_CLIENT: usize = 64;
 
-/// With no proxy: finds which careless bodies the backend lets out, which must be none if we allow
-/// pipelining to it.
+/// With no proxy: finds which careless bodies the backend lets out, and how much of a batch it
+/// answers. That must be none and all if we allow pipelining to it.
 pub(super) fn framing(lab: &Lab, backend: &Backend) -> Result<Outcome> {
     let running = backend.start(lab)?;
     if let Some(app) = &running.app {
         let leaks = leaks(app.address, true)?;
         ensure!(leaks.len() == 3, "the application leaks only {leaks:?}");
     }
-    let leaks = leaks(running.server.address, backend.is_web_server())?.join(", ");
-    ensure!(
-        leaks.is_empty() || backend.pipelining == Pipelining::Never,
-        "a body follows {leaks}, so pipelining to it is not safe"
-    );
+    let leaks = leaks(running.server.address, backend.is_web_server())?;
+    let answered = answered_of_batch(running.server.address)?;
+    let careless = match leaks.is_empty() {
+        true => "drops a careless body".to_owned(),
+        false => format!("sends a careless body after {}", leaks.join(", ")),
+    };
     let version = backend.tool.version()?;
-    Ok(Outcome::Passed(match leaks.is_empty() {
-        true => format!("{version} drops a careless body"),
-        false => format!("{version} sends a careless body after {leaks}"),
-    }))
+    let detail = format!("{version} {careless}; answers {answered} of a batch of {BATCH}");
+    let is_safe = leaks.is_empty() && answered == BATCH;
+    ensure!(is_safe || backend.pipelining == Pipelining::Never, detail);
+    Ok(Outcome::Passed(detail))
+}
+
+fn answered_of_batch(address: SocketAddr) -> Result<usize> {
+    let batch = (0..BATCH).map(|number| Exchange::page(&number.to_string(), 1, 0));
+    let batch = Vec::from_iter(batch);
+    let mut connection = Connection::open(address)?;
+    connection.send(&String::from_iter(batch.iter().map(|it| &*it.request)))?;
+    let is_answered = |exchange: &&Exchange| exchange.receive(&mut connection).is_ok();
+    Ok(batch.iter().take_while(is_answered).count())
 }
 
 fn leaks(address: SocketAddr, raw: bool) -> Result<Vec<&'static str>> {
@@ -99,7 +111,7 @@ fn crowd(address: SocketAddr, backend: &Backend) -> Result<usize> {
 /// Every fourth client pipelines its own requests.
 fn client(address: SocketAddr, backend: &Backend, number: u64, deadline: Instant) -> Result<usize> {
     const MOST_UNREAD_UPLOAD: usize = 16 * 1024;
-    let depth = if number.is_multiple_of(4) { 8 } else { 1 };
+    let depth = if number.is_multiple_of(4) { BATCH } else { 1 };
     let mut random = Rng::with_seed(number);
     let mut connection = Connection::open(address)?;
     let mut sent = 0;
