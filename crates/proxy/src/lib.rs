@@ -1,8 +1,19 @@
 //! An HTTP reverse proxy that pipelines requests where it pays and is safe.
+//!
+//! This library is what the `throughline` program runs: load a [`Config`], and start a [`Proxy`].
 
-#[allow(dead_code, unused_imports)]
 mod config;
-#[allow(dead_code, unused_imports)]
+mod control;
+mod engine;
+mod h1;
+mod message;
+mod net;
+mod proxy;
 mod route;
+mod snapshot;
+mod store;
+mod telemetry;
+mod worker;
 
 pub use config::{Config, ConfigError};
+pub use proxy::{Proxy, StartError};

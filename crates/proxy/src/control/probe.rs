@@ -1,0 +1,134 @@
+//! Asks one server for its health page at intervals.
+
+use std::error::Error;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HOST, USER_AGENT};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use throughline_lb::RiseFall;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::mpsc;
+use tokio::time::MissedTickBehavior;
+use tracing::{info, warn};
+
+use super::fleet::Finding;
+use crate::config::{HealthCheck, ServerAddress};
+use crate::snapshot::{Address, Member, Server};
+
+/// How much of a body is searched for the expected text.
+const BODY_LIMIT: usize = 64 * 1024;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(super) struct Prober {
+    upstream: String,
+    server: Arc<Server>,
+    check: HealthCheck,
+    host: String,
+}
+
+impl Prober {
+    pub(super) fn new(upstream: &str, member: &Member, check: &HealthCheck) -> Self {
+        let host = check
+            .host
+            .clone()
+            .unwrap_or_else(|| match &member.settings.address {
+                ServerAddress::Unix(_) => "localhost".into(),
+                address => address.to_string(),
+            });
+        Self {
+            upstream: upstream.into(),
+            server: Arc::clone(&member.server),
+            check: check.clone(),
+            host,
+        }
+    }
+
+    /// Reports each change of verdict from `passes`.
+    pub(super) async fn run(self, passes: bool, reporter: mpsc::Sender<Finding>) {
+        let mut verdict = RiseFall::new(self.check.rise, self.check.fall);
+        while verdict.is_up() != passes {
+            verdict.record(passes);
+        }
+        let mut ticks = tokio::time::interval(self.check.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let outcome = tokio::time::timeout(self.check.timeout, self.probe()).await;
+            let outcome = outcome.unwrap_or_else(|_| Err("no answer within the timeout".into()));
+            let Some(passes) = verdict.record(outcome.is_ok()) else {
+                continue;
+            };
+            let (upstream, server) = (&self.upstream, &self.server.label);
+            match outcome {
+                Ok(()) => info!(upstream, server, "the server passes its probes again"),
+                Err(cause) => warn!(upstream, server, %cause, "the server fails its probes"),
+            }
+            if reporter
+                .send(Finding::Probed {
+                    server: Arc::clone(&self.server),
+                    passes,
+                })
+                .await
+                .is_err()
+            {
+                return;
+            }
+        }
+    }
+
+    async fn probe(&self) -> Result<(), Failure> {
+        match &self.server.address {
+            Address::Tcp(address) => self.ask(TcpStream::connect(address).await?).await,
+            Address::Unix(path) => self.ask(UnixStream::connect(path).await?).await,
+        }
+    }
+
+    async fn ask(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<(), Failure> {
+        let request = Request::get(&self.check.path)
+            .header(HOST, &self.host)
+            .header(
+                USER_AGENT,
+                concat!("throughline-probe/", env!("CARGO_PKG_VERSION")),
+            )
+            .header(CONNECTION, "close")
+            .body(Empty::<Bytes>::new())?;
+        let mut client = hyper::client::conn::http1::Builder::new();
+        let (mut sender, connection) = client
+            .title_case_headers(true)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        let mut judgement = pin!(async { self.judge(sender.send_request(request).await?).await });
+        tokio::select! {
+            outcome = &mut judgement => return outcome,
+            // However the connection ended, the response that it left says what matters.
+            _ = connection => {}
+        }
+        judgement.await
+    }
+
+    async fn judge(&self, mut response: Response<Incoming>) -> Result<(), Failure> {
+        if !self.check.status.contains(&response.status().as_u16()) {
+            return Err(format!("the status is {}", response.status().as_u16()).into());
+        }
+        let Some(text) = &self.check.body else {
+            return Ok(());
+        };
+        let mut body = Vec::new();
+        while body.len() < BODY_LIMIT
+            && let Some(frame) = response.frame().await
+        {
+            body.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+            if String::from_utf8_lossy(&body).contains(text) {
+                return Ok(());
+            }
+        }
+        Err(format!("the body does not contain {text:?}").into())
+    }
+}

@@ -1,0 +1,108 @@
+//! How the client side gets a response, and the ways in which an exchange ends.
+
+use throughline_parser::Method;
+
+use super::{ExchangeId, Place};
+use crate::engine::Engine;
+use crate::message::{Part, Refusal};
+
+impl Engine {
+    /// The next part of a response. Asking tells the engine that every response before this one
+    /// has gone to the client. After [`Part::End`] or [`Part::Cut`] the exchange is no more.
+    #[inline]
+    pub(crate) fn poll_response(&mut self, id: ExchangeId) -> Option<Part> {
+        if !self.exchanges.get(id)?.wanted {
+            self.want(id);
+        }
+        let exchange = &mut self.exchanges[id];
+        let part = exchange.response.take_part()?;
+        match &part {
+            Part::Head(head) => exchange.terms.stats.count_response(head.status),
+            Part::End(_) | Part::Cut => {
+                self.remove_exchange(id);
+                return Some(part);
+            }
+            Part::Interim(_) | Part::Data(_) => {}
+        }
+        if let Place::On(link) = exchange.place {
+            self.count_held(id);
+            self.resume_reading(link);
+        }
+        Some(part)
+    }
+
+    /// Ends an exchange whose client has gone. If it has been written, its slot stays on the link
+    /// so that its response is read and dropped, and not taken for that of the next request.
+    pub(crate) fn abandon(&mut self, id: ExchangeId) {
+        if self.exchanges.get(id).is_some() {
+            self.withdraw(id);
+            self.remove_exchange(id);
+        }
+    }
+
+    /// Answers in the backend's stead, or cuts the response short if it has begun.
+    pub(in crate::engine) fn refuse(&mut self, id: ExchangeId, refusal: Refusal) {
+        self.withdraw(id);
+        let exchange = &mut self.exchanges[id];
+        exchange
+            .response
+            .refuse(refusal, exchange.request.method == Method::Head);
+        exchange.request.drop_body();
+        self.count_refusal(refusal);
+        self.conclude(id);
+    }
+
+    pub(crate) fn count_refusal(&self, refusal: Refusal) {
+        self.stats.refusals[refusal.verdict().reason].add(1);
+    }
+
+    /// Marks an exchange whose response is all there.
+    #[inline]
+    pub(in crate::engine) fn conclude(&mut self, id: ExchangeId) {
+        self.exchanges[id].place = Place::Done;
+        self.response_grew(id);
+    }
+
+    #[inline]
+    pub(in crate::engine) fn response_grew(&mut self, id: ExchangeId) {
+        self.count_held(id);
+        self.wake(self.exchanges[id].session);
+    }
+
+    #[inline]
+    pub(super) fn count_held(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        let buffered = exchange.response.buffered();
+        let session = &mut self.sessions[exchange.session];
+        session.held = session.held + buffered - exchange.counted;
+        exchange.counted = buffered;
+    }
+
+    fn want(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        exchange.wanted = true;
+        self.sessions[exchange.session].front = Some(id);
+        match exchange.place {
+            Place::Pending => self.submit_if_ready(id),
+            Place::On(link) => self.resume_reading(link),
+            Place::Queued(_) | Place::Done => {}
+        }
+    }
+
+    /// Takes an exchange out of its queue or off its link.
+    fn withdraw(&mut self, id: ExchangeId) {
+        match self.exchanges[id].place {
+            Place::Queued(_) => self.dequeue(id),
+            Place::On(link) => self.note_orphan(link),
+            Place::Pending | Place::Done => {}
+        }
+        self.exchanges[id].place = Place::Done;
+    }
+
+    #[inline]
+    fn remove_exchange(&mut self, id: ExchangeId) {
+        if let Some(exchange) = self.exchanges.remove(id) {
+            self.sessions[exchange.session].held -= exchange.counted;
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Writes the head that goes to the backend from the one that the client sent.
+
+use throughline_parser::{Field, Known, Method, Version, tokens};
+use throughline_simd::eq_lowercase;
+
+use super::Request;
+use crate::config::ListenAddress;
+use crate::engine::Session;
+use crate::message::{
+    Buffer, FieldCopier, Nominated, Refusal, RequestHead, ends_at_this_hop, imitates_ours,
+    is_x_forwarded, names_event_stream,
+};
+
+/// What the fields of a head say about how to treat the request.
+#[derive(Default)]
+pub(super) struct Hints {
+    pub(super) has_expect: bool,
+    pub(super) accepts_event_stream: bool,
+    has_host: bool,
+    accepts_trailers: bool,
+    has_forwarded_for: bool,
+    has_forwarded_proto: bool,
+    has_forwarded_host: bool,
+}
+
+pub(super) struct Forwarding<'a> {
+    pub(super) head: &'a RequestHead<'a>,
+    pub(super) target: &'a [u8],
+    pub(super) session: &'a Session,
+    pub(super) via: bool,
+}
+
+impl Forwarding<'_> {
+    /// Fills in `request`'s head, and what the fields say about it.
+    #[inline]
+    pub(super) fn write(&self, request: &mut Request) -> Result<Hints, Refusal> {
+        let head = self.head;
+        let nominated = if head.nominates_fields {
+            Nominated::of(head.bytes, head.fields).ok_or(Refusal::ConnectionOptions)?
+        } else {
+            Nominated::default()
+        };
+        let mut lines = Buffer::default();
+        let size = head.fields.last().map_or(0, |field| field.value.end());
+        lines.reserve(size + 160);
+        lines.push_all(&[head.method_text, b" ", self.target, b" HTTP/1.1\r\n"]);
+
+        let mut hints = Hints::default();
+        let mut copier = FieldCopier::new(head.bytes, &mut lines);
+        for field in head.fields {
+            self.note(field, request, &mut hints);
+            if !ends_at_this_hop(field.known) && !nominated.contains(field) {
+                self.copy(field, &mut copier, &mut hints);
+            }
+        }
+        copier.finish();
+        self.add_ours(&hints, request.wants_websocket, &mut lines);
+        request.head = lines;
+        Ok(hints)
+    }
+
+    #[inline]
+    fn note(&self, field: &Field, request: &mut Request, hints: &mut Hints) {
+        let head = self.head;
+        let value = || field.value.of(head.bytes);
+        let lists = |token: &[u8]| tokens(value()).any(|listed| eq_lowercase(listed, token));
+        match field.known {
+            Known::Accept => hints.accepts_event_stream |= names_event_stream(value()),
+            Known::Expect => hints.has_expect = true,
+            Known::Te => hints.accepts_trailers |= lists(b"trailers"),
+            Known::Authorization => request.binds_connection |= authenticates_connection(value()),
+            Known::Upgrade => {
+                let may_switch =
+                    head.offers_upgrade && head.method == Method::Get && head.body.is_empty();
+                request.wants_websocket |= may_switch && lists(b"websocket");
+            }
+            Known::IfMatch
+            | Known::IfNoneMatch
+            | Known::IfModifiedSince
+            | Known::IfUnmodifiedSince
+            | Known::IfRange => {
+                request.is_conditional = true;
+            }
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn copy(&self, field: &Field, copier: &mut FieldCopier<'_>, hints: &mut Hints) {
+        let head = self.head;
+        let trusted = self.session.trusted;
+        let keep = match field.known {
+            Known::Host => {
+                hints.has_host = true;
+                // The authority of an absolute-form target replaces the field (RFC 9112 §3.2.2).
+                match head
+                    .host
+                    .filter(|host| !std::ptr::eq(*host, field.value.of(head.bytes)))
+                {
+                    Some(authority) => return copier.copy_with(field, authority),
+                    None => true,
+                }
+            }
+            Known::MaxForwards => match hops_left(head) {
+                Some(hops) => {
+                    return copier.copy_with(
+                        field,
+                        itoa::Buffer::new()
+                            .format(hops.saturating_sub(1))
+                            .as_bytes(),
+                    );
+                }
+                None => true,
+            },
+            // RFC 9110 §10.1.1: an expectation in HTTP/1.0 is ignored.
+            Known::Expect => head.version != Version::Http10,
+            Known::XForwardedFor => {
+                hints.has_forwarded_for = trusted;
+                false
+            }
+            Known::XForwardedProto => {
+                hints.has_forwarded_proto = trusted;
+                trusted
+            }
+            Known::XForwardedHost => {
+                hints.has_forwarded_host = trusted;
+                trusted
+            }
+            Known::Forwarded => trusted,
+            Known::Other => {
+                let name = field.name.of(head.bytes);
+                !imitates_ours(name) && (trusted || !is_x_forwarded(name))
+            }
+            _ => true,
+        };
+        if keep {
+            copier.copy(field);
+        }
+    }
+
+    #[inline]
+    fn add_ours(&self, hints: &Hints, wants_websocket: bool, lines: &mut Buffer) {
+        let head = self.head;
+        if !hints.has_host {
+            match (head.host, &self.session.listener.address) {
+                (Some(host), _) => lines.push_all(&[b"Host: ", host, b"\r\n"]),
+                (None, ListenAddress::Tcp(address)) => {
+                    lines.push_text(format_args!("Host: {address}\r\n"))
+                }
+                (None, ListenAddress::Unix(_)) => lines.push(b"Host: localhost\r\n"),
+            }
+        }
+        lines.push(b"X-Forwarded-For: ");
+        if hints.has_forwarded_for {
+            for earlier in head
+                .values(Known::XForwardedFor)
+                .filter(|value| !value.is_empty())
+            {
+                lines.push_all(&[earlier, b", "]);
+            }
+        }
+        lines.push_all(&[self.session.peer_text(), b"\r\n"]);
+        if !hints.has_forwarded_proto {
+            lines.push(b"X-Forwarded-Proto: http\r\n");
+        }
+        if let Some(host) = head.host.filter(|_| !hints.has_forwarded_host) {
+            lines.push_all(&[b"X-Forwarded-Host: ", host, b"\r\n"]);
+        }
+        if self.via {
+            lines.push(match head.version {
+                Version::Http10 => b"Via: 1.0 throughline\r\n",
+                Version::Http11 => b"Via: 1.1 throughline\r\n",
+            });
+        }
+        if hints.accepts_trailers {
+            lines.push(b"TE: trailers\r\n");
+        }
+        if wants_websocket {
+            lines.push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n");
+        }
+    }
+}
+
+/// `Max-Forwards`, on the two methods that it applies to (RFC 9110 §7.6.2).
+#[inline]
+pub(super) fn hops_left(head: &RequestHead<'_>) -> Option<u64> {
+    if !matches!(head.method, Method::Trace | Method::Options) {
+        return None;
+    }
+    let digits = head
+        .values(Known::MaxForwards)
+        .next()
+        .filter(|digits| !digits.is_empty())?;
+    digits.iter().try_fold(0_u64, |hops, digit| {
+        digit.is_ascii_digit().then(|| {
+            hops.saturating_mul(10)
+                .saturating_add((digit - b'0').into())
+        })
+    })
+}
+
+/// NTLM and Negotiate log a connection in, so that whoever uses it next is that user.
+fn authenticates_connection(credentials: &[u8]) -> bool {
+    let scheme = credentials
+        .split(u8::is_ascii_whitespace)
+        .next()
+        .unwrap_or_default();
+    eq_lowercase(scheme, b"ntlm") || eq_lowercase(scheme, b"negotiate")
+}

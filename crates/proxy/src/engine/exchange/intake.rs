@@ -1,0 +1,283 @@
+//! How the client side gives the engine a request: its head, and then its body.
+
+use std::rc::Rc;
+
+use throughline_parser::{Known, Method};
+
+use super::forward::{Forwarding, hops_left};
+use super::{Exchange, ExchangeId, Place, Request, Sharing};
+use crate::engine::plan::Terms;
+use crate::engine::pool::PathKind;
+use crate::engine::upstream::Affinity;
+use crate::engine::{Engine, SessionId};
+use crate::message::{BodyLength, Buffer, FieldCopier, Refusal, RequestHead, Response, WINDOW};
+use crate::route::Kind;
+
+pub(crate) struct Begun {
+    pub(crate) exchange: ExchangeId,
+    /// It is sent only once its response is polled, and the client's later requests must wait.
+    pub(crate) exclusive: bool,
+    /// It was refused in a way that must end the client's connection.
+    pub(crate) last: bool,
+}
+
+/// Whether an exchange can use more of its request's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Awaited,
+    /// There is room, but the client may rightly be waiting to be told to go on.
+    Welcome,
+    Full,
+}
+
+impl Engine {
+    /// Begins an exchange. It lasts until its last part is polled or it is abandoned.
+    pub(crate) fn begin(&mut self, session: SessionId, head: &RequestHead<'_>) -> Begun {
+        let mut terms = None;
+        let prepared = self.prepare(session, head, &mut terms);
+        let terms = terms.unwrap_or_else(|| Rc::clone(&self.plan.unrouted));
+        let (request, affinity) = match prepared {
+            Ok(prepared) => prepared,
+            Err(refusal) => {
+                let exchange =
+                    self.open_exchange(session, terms, Request::new(head.method, head.body));
+                self.refuse(exchange, refusal);
+                return Begun {
+                    exchange,
+                    exclusive: false,
+                    last: !matches!(refusal, Refusal::NoRoute),
+                };
+            }
+        };
+        let exclusive = request.kind != Kind::Safe
+            || request.wants_websocket
+            || request.binds_connection
+            || !self.sessions[session].private_links.is_empty();
+        let id = self.open_exchange(session, terms, request);
+        let exchange = &mut self.exchanges[id];
+        exchange.affinity = affinity;
+        exchange.waits_its_turn = exclusive;
+        if hops_left(head) == Some(0) {
+            answer_as_last_hop(head, &mut exchange.response);
+            self.conclude(id);
+        } else {
+            self.submit_if_ready(id);
+        }
+        Begun {
+            exchange: id,
+            exclusive,
+            last: false,
+        }
+    }
+
+    /// Begins an exchange for bytes that never became a request.
+    pub(crate) fn begin_refused(&mut self, session: SessionId, refusal: Refusal) -> ExchangeId {
+        let request = Request::new(Method::Get, BodyLength::Absent);
+        let exchange = self.open_exchange(session, Rc::clone(&self.plan.unrouted), request);
+        self.refuse(exchange, refusal);
+        exchange
+    }
+
+    pub(crate) fn demand(&self, id: ExchangeId) -> Demand {
+        match self.exchanges.get(id) {
+            Some(Exchange { request, terms, .. })
+                if request.unstaged() >= terms.request_buffer.max(WINDOW) =>
+            {
+                Demand::Full
+            }
+            Some(exchange) if !exchange.request.awaits_continue => Demand::Awaited,
+            _ => Demand::Welcome,
+        }
+    }
+
+    pub(crate) fn request_data(&mut self, id: ExchangeId, data: &[u8]) -> Result<(), Refusal> {
+        let exchange = self
+            .exchanges
+            .get_mut(id)
+            .filter(|exchange| exchange.place != Place::Done);
+        let Some(Exchange { request, terms, .. }) = exchange.filter(|_| !data.is_empty()) else {
+            return Ok(());
+        };
+        if !request.is_tunnel() && request.received() + data.len() as u64 > terms.max_body {
+            return Err(Refusal::BodyTooLarge);
+        }
+        request.push(data);
+        self.request_grew(id);
+        Ok(())
+    }
+
+    pub(crate) fn request_end(&mut self, id: ExchangeId, trailers: Buffer) {
+        if let Some(exchange) = self.exchanges.get_mut(id) {
+            exchange.request.finish(trailers);
+            self.request_grew(id);
+        }
+    }
+
+    /// Ends an exchange whose request turned out bad. If a backend has a part of it, that
+    /// connection is dropped, so that the part is never taken for the whole.
+    pub(crate) fn reject(&mut self, id: ExchangeId, refusal: Refusal) {
+        if self
+            .exchanges
+            .get(id)
+            .is_some_and(|exchange| exchange.place != Place::Done)
+        {
+            self.refuse(id, refusal);
+        }
+    }
+
+    /// Routes a request and writes it out. `terms` is set as soon as there is a route.
+    #[inline]
+    fn prepare(
+        &mut self,
+        session: SessionId,
+        head: &RequestHead<'_>,
+        terms: &mut Option<Rc<Terms>>,
+    ) -> Result<(Request, Affinity), Refusal> {
+        if head.method == Method::Connect {
+            return Err(Refusal::Connect);
+        }
+        let mut rooted = Buffer::default();
+        let target: &[u8] = match head.target {
+            // RFC 9112 §3.2.4: an absolute-form OPTIONS without a path asks about the server.
+            [] if head.method == Method::Options => b"*",
+            [] | [b'?', ..] => {
+                rooted.push_all(&[b"/", head.target]);
+                &rooted
+            }
+            target => target,
+        };
+        let host = head.host.unwrap_or_default();
+        let routed = self.plan.config.route(
+            host,
+            head.method,
+            head.method_text,
+            target,
+            &mut self.route_scratch,
+        );
+        let routed = routed.ok_or(Refusal::NoRoute)?;
+        let terms = terms.insert(Rc::clone(&self.plan.routes[routed.route]));
+        if matches!(head.body, BodyLength::Known(length) if length > terms.max_body) {
+            return Err(Refusal::BodyTooLarge);
+        }
+
+        let session = &self.sessions[session];
+        let mut request = Request::new(head.method, head.body);
+        let forwarding = Forwarding {
+            head,
+            target: routed.target,
+            session,
+            via: terms.settings.via,
+        };
+        let hints = forwarding.write(&mut request)?;
+        request.kind = routed.kind;
+        request.awaits_continue = head.expects_continue && request.has_body();
+        let travels_alone = request.has_body()
+            || request.wants_websocket
+            || request.binds_connection
+            || hints.has_expect
+            || hints.accepts_event_stream;
+        if routed.kind == Kind::Safe && !travels_alone {
+            request.sharing = Sharing::Pipelined(PathKind::of(routed.target));
+        }
+        let upstream = &mut self.upstreams[terms.upstream];
+        upstream.budget.record_request(self.now);
+        Ok((
+            request,
+            upstream.affinity(head, routed.target, session, &self.pools),
+        ))
+    }
+
+    #[inline]
+    fn open_exchange(
+        &mut self,
+        session: SessionId,
+        terms: Rc<Terms>,
+        request: Request,
+    ) -> ExchangeId {
+        let serial = self.next_serial();
+        self.exchanges.insert(Exchange {
+            session,
+            serial,
+            terms,
+            request,
+            response: Response::default(),
+            place: Place::Pending,
+            affinity: Affinity::None,
+            wanted: false,
+            waits_its_turn: false,
+            ready_at: None,
+            queued_at: self.now,
+            retries: 0,
+            failed_connects: 0,
+            avoid: None,
+            counted: 0,
+        })
+    }
+
+    fn request_grew(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        if let Some(ready_at) = &mut exchange.ready_at {
+            *ready_at = self.now;
+        }
+        match exchange.place {
+            Place::Pending => self.submit_if_ready(id),
+            Place::On(link) => self.ask_to_write(link),
+            Place::Queued(_) | Place::Done => {}
+        }
+    }
+
+    /// Queues a pending exchange, unless it waits for its turn or for the start of its body.
+    #[inline]
+    pub(super) fn submit_if_ready(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        let request = &exchange.request;
+        // With the start of the body in hand, a slow upload holds no worker of the application.
+        let has_enough = request.is_complete()
+            || request.awaits_continue
+            || request.received() >= exchange.terms.request_buffer as u64
+            || exchange.ready_at.is_some();
+        if !has_enough || (exchange.waits_its_turn && !exchange.wanted) {
+            return;
+        }
+        let deadline = *exchange.ready_at.get_or_insert(self.now) + exchange.terms.forward_timeout;
+        if deadline <= self.now {
+            return self.refuse(id, Refusal::ResponseTimeout);
+        }
+        self.exchange_alarms.set(id.index(), deadline);
+        self.enqueue(id);
+    }
+}
+
+/// RFC 9110 §7.6.2: at `Max-Forwards: 0`, whoever receives OPTIONS or TRACE answers it.
+fn answer_as_last_hop(head: &RequestHead<'_>, response: &mut Response) {
+    if head.method == Method::Options {
+        return response.answer(200, format_args!("{}", Response::ALLOW), &[], false);
+    }
+    let mut fields = Buffer::default();
+    let mut copier = FieldCopier::new(head.bytes, &mut fields);
+    for field in head.fields {
+        // RFC 9110 §9.3.8: the echo leaves out what is likely to be secret.
+        let is_secret = matches!(field.known, Known::Authorization | Known::Cookie)
+            || field
+                .name
+                .of(head.bytes)
+                .eq_ignore_ascii_case(b"proxy-authorization");
+        if !is_secret {
+            copier.copy(field);
+        }
+    }
+    copier.finish();
+    let version = head.version.as_str().as_bytes();
+    let echo = [
+        head.method_text,
+        b" ",
+        head.target,
+        b" ",
+        version,
+        b"\r\n",
+        &fields,
+        b"\r\n",
+    ];
+    let content = format_args!("Content-Type: message/http\r\nX-Content-Type-Options: nosniff\r\n");
+    response.answer(200, content, &echo, false);
+}

@@ -1,0 +1,64 @@
+//! One request and its response, from the head's arrival to the last byte's departure.
+
+mod delivery;
+mod forward;
+mod intake;
+mod request;
+mod retry;
+
+use std::rc::Rc;
+use std::time::Instant;
+
+pub(crate) use intake::Demand;
+pub(super) use request::{Request, Sharing};
+
+use super::plan::Terms;
+use super::pool::PoolId;
+use super::upstream::Affinity;
+use super::{LinkId, SessionId};
+use crate::message::Response;
+use crate::store::Key;
+
+pub(crate) type ExchangeId = Key<Exchange>;
+
+pub(crate) struct Exchange {
+    pub(super) session: SessionId,
+    /// Its place in the order of arrival, which it keeps when it is sent again.
+    pub(super) serial: u64,
+    pub(super) terms: Rc<Terms>,
+    pub(super) request: Request,
+    pub(super) response: Response,
+    pub(super) place: Place,
+    pub(super) affinity: Affinity,
+    /// The client side has asked for the response: all responses before it have gone.
+    pub(super) wanted: bool,
+    /// It may not be sent before it is wanted.
+    pub(super) waits_its_turn: bool,
+    /// When it was first ready to be sent, or its body last moved. `forward_timeout` runs from here.
+    pub(super) ready_at: Option<Instant>,
+    /// When it last joined a queue.
+    pub(super) queued_at: Instant,
+    pub(super) retries: u32,
+    pub(super) failed_connects: u32,
+    /// The server that last failed it.
+    pub(super) avoid: Option<PoolId>,
+    /// How many of the response's bytes its session counts as held.
+    counted: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Waiting for its turn, or for the start of its body.
+    Pending,
+    /// Waiting for a connection: to this server, or to any.
+    Queued(Option<PoolId>),
+    On(LinkId),
+    /// No backend has anything more to do with it.
+    Done,
+}
+
+impl Exchange {
+    fn deadline(&self) -> Option<Instant> {
+        Some(self.ready_at? + self.terms.forward_timeout)
+    }
+}

@@ -1,0 +1,158 @@
+//! A request as it is forwarded, kept so that it can be written again.
+
+use throughline_parser::Method;
+
+use crate::engine::pool::PathKind;
+use crate::h1::Encoding;
+use crate::message::{BodyLength, Buffer, WINDOW};
+use crate::route::Kind;
+
+pub(in crate::engine) struct Request {
+    /// The request line and the field lines, without framing and without the blank line.
+    pub(super) head: Buffer,
+    pub(in crate::engine) method: Method,
+    pub(in crate::engine) kind: Kind,
+    pub(in crate::engine) sharing: Sharing,
+    pub(in crate::engine) is_conditional: bool,
+    pub(in crate::engine) wants_websocket: bool,
+    /// It authenticates the connection that carries it, and not just itself.
+    pub(in crate::engine) binds_connection: bool,
+    /// The client may be holding its body back until it sees a 100.
+    pub(in crate::engine) awaits_continue: bool,
+    length: BodyLength,
+    body: Buffer,
+    trailers: Buffer,
+    /// How many of `body`'s bytes the present link has taken.
+    staged: usize,
+    /// Body bytes so far, those no longer held included.
+    received: u64,
+    complete: bool,
+}
+
+/// Whether other requests may be on the connection at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::engine) enum Sharing {
+    Pipelined(PathKind),
+    Alone,
+}
+
+impl Request {
+    pub(super) fn new(method: Method, length: BodyLength) -> Self {
+        Self {
+            head: Buffer::default(),
+            method,
+            kind: Kind::Other,
+            sharing: Sharing::Alone,
+            is_conditional: false,
+            wants_websocket: false,
+            binds_connection: false,
+            awaits_continue: false,
+            length,
+            body: Buffer::default(),
+            trailers: Buffer::default(),
+            staged: 0,
+            received: 0,
+            complete: length.is_empty(),
+        }
+    }
+
+    pub(in crate::engine) fn has_body(&self) -> bool {
+        !self.length.is_empty()
+    }
+
+    pub(in crate::engine) fn is_tunnel(&self) -> bool {
+        self.length == BodyLength::Tunnel
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Body bytes that no link has taken yet.
+    pub(super) fn unstaged(&self) -> usize {
+        self.body.len() - self.staged
+    }
+
+    /// Whether the body, as far as it has come, can be written again from its start.
+    pub(super) fn is_held(&self, request_buffer: usize) -> bool {
+        self.received <= request_buffer as u64 && !self.is_tunnel()
+    }
+
+    pub(super) fn push(&mut self, data: &[u8]) {
+        self.awaits_continue = false;
+        self.received += data.len() as u64;
+        self.body.push(data);
+    }
+
+    pub(super) fn finish(&mut self, trailers: Buffer) {
+        self.awaits_continue = false;
+        self.trailers = trailers;
+        self.complete = true;
+    }
+
+    /// Whatever the client sends from now on is passed on as it is.
+    pub(in crate::engine) fn open_tunnel(&mut self) {
+        self.length = BodyLength::Tunnel;
+        self.complete = false;
+        self.head.clear();
+    }
+
+    /// Writes the whole head, with the framing that fits what is known of the body by now.
+    #[inline]
+    pub(in crate::engine) fn stage_head(&mut self, to: &mut Buffer) -> Encoding {
+        self.staged = 0;
+        to.push(&self.head);
+        let length = match self.length {
+            BodyLength::Unknown if self.complete && self.trailers.is_empty() => {
+                BodyLength::Known(self.received)
+            }
+            length => length,
+        };
+        if let BodyLength::Known(length) = length {
+            to.push_number_field(b"Content-Length", length);
+        }
+        let encoding = if length == BodyLength::Unknown {
+            Encoding::Chunked
+        } else {
+            Encoding::Plain
+        };
+        encoding.end_head(to);
+        encoding
+    }
+
+    /// Writes up to a window of the body, and says whether that was the end of it.
+    #[inline]
+    pub(in crate::engine) fn stage_body(&mut self, encoding: Encoding, to: &mut Buffer) -> bool {
+        let count = self.unstaged().min(WINDOW);
+        encoding.write(&self.body[self.staged..][..count], to);
+        self.staged += count;
+        let finished = self.complete && self.unstaged() == 0;
+        if finished {
+            encoding.end_body(&self.trailers, to);
+        }
+        finished
+    }
+
+    /// Lets go of the staged part of a body too large to be sent again. Only for a request that
+    /// has been written in part: until then it may still move to another link, whole.
+    pub(in crate::engine) fn shed(&mut self, request_buffer: usize) {
+        if !self.is_held(request_buffer) {
+            self.body.consume(self.staged);
+            self.staged = 0;
+        }
+    }
+
+    /// Forgets what the last link took.
+    pub(super) fn rewind(&mut self) {
+        self.staged = 0;
+    }
+
+    pub(super) fn drop_body(&mut self) {
+        self.body.clear();
+        self.staged = 0;
+    }
+}

@@ -1,0 +1,129 @@
+//! Whether a request is sent again. Every resend, whatever its cause, passes through here.
+
+use std::time::Instant;
+
+use super::{Exchange, ExchangeId, Place, Sharing};
+use crate::engine::Engine;
+use crate::engine::pool::PoolId;
+use crate::message::Refusal;
+use crate::route::Kind;
+use crate::telemetry::Resend;
+
+impl Exchange {
+    /// Whether executing the request twice would do no harm.
+    pub(in crate::engine) fn is_repeatable(&self) -> bool {
+        let harmless = self.request.kind != Kind::Other || self.terms.settings.retry_non_idempotent;
+        harmless && self.is_held()
+    }
+
+    pub(in crate::engine) fn is_held(&self) -> bool {
+        self.request.is_held(self.terms.request_buffer)
+    }
+
+    /// Whether the request may be sent again although some of it has been written.
+    pub(in crate::engine) fn may_resend(&self, now: Instant) -> bool {
+        self.is_repeatable() && !self.response.is_committed() && !self.is_overdue(now)
+    }
+
+    fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= now)
+    }
+}
+
+impl Engine {
+    /// Finds a new way for an exchange that has lost its link to `from`, or refuses it.
+    pub(in crate::engine) fn resend(
+        &mut self,
+        id: ExchangeId,
+        from: PoolId,
+        written: bool,
+        cause: Resend,
+    ) {
+        self.exchanges[id].place = Place::Pending;
+        if let Err(refusal) = self.charge(id, from, written, cause) {
+            return self.refuse(id, refusal);
+        }
+        let exchange = &mut self.exchanges[id];
+        if written || cause == Resend::ConnectFailed {
+            self.upstreams[exchange.terms.upstream].stats.resends[cause as usize].add(1);
+        }
+        // Whatever went wrong for it once cannot then go wrong for its neighbours again.
+        if written && cause != Resend::AnnouncedClose {
+            exchange.request.sharing = Sharing::Alone;
+        }
+        if cause == Resend::Cancelled {
+            exchange.wanted = false;
+            exchange.waits_its_turn = true;
+        }
+        exchange.request.rewind();
+        exchange.response.retract();
+        self.response_grew(id);
+        self.submit_if_ready(id);
+    }
+
+    fn charge(
+        &mut self,
+        id: ExchangeId,
+        from: PoolId,
+        written: bool,
+        cause: Resend,
+    ) -> Result<(), Refusal> {
+        let exchange = &mut self.exchanges[id];
+        let upstream = &mut self.upstreams[exchange.terms.upstream];
+        let retries = exchange.terms.settings.retries;
+        if cause == Resend::ConnectFailed {
+            exchange.failed_connects += 1;
+            if exchange.failed_connects as usize > upstream.pools.len() + retries as usize {
+                return Err(self.pools[from].connect_refusal);
+            }
+        }
+        if !written {
+            return Ok(());
+        }
+        if !exchange.may_resend(self.now) {
+            return Err(match cause {
+                Resend::Misframed => Refusal::BadResponse,
+                Resend::ConnectionLost => Refusal::ConnectionLost,
+                _ if exchange.is_overdue(self.now) => Refusal::ResponseTimeout,
+                _ => Refusal::ConnectionLost,
+            });
+        }
+        if cause == Resend::ConnectionLost {
+            if exchange.retries >= retries || !upstream.budget.try_retry(self.now) {
+                return Err(Refusal::ConnectionLost);
+            }
+            exchange.retries += 1;
+            exchange.avoid = Some(from);
+        }
+        Ok(())
+    }
+
+    /// Enforces `forward_timeout`.
+    pub(in crate::engine) fn review_exchange(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        if matches!(exchange.place, Place::Pending | Place::Done) || !exchange.response.is_awaited()
+        {
+            return;
+        }
+        // A body that the client is slow to send is a matter for the client's timeouts.
+        let request = &exchange.request;
+        let waits_for_client =
+            !request.is_complete() && !request.awaits_continue && request.unstaged() == 0;
+        if waits_for_client && matches!(exchange.place, Place::On(_)) {
+            exchange.ready_at = Some(self.now);
+        }
+        match (exchange.deadline(), exchange.place) {
+            (Some(deadline), _) if deadline > self.now => {
+                self.exchange_alarms.set(id.index(), deadline)
+            }
+            (_, Place::On(link)) if self.links[link].leader() == Some(id) => {
+                self.fail_link(
+                    link,
+                    Refusal::ResponseTimeout,
+                    &"no response within forward_timeout",
+                );
+            }
+            _ => self.refuse(id, Refusal::ResponseTimeout),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! How a link comes into a pool, and how it leaves the pool while it stays open.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{Acks, Lead, Link, LinkId, Phase, Record, Tenure, Writing};
+use crate::engine::pool::{Permit, PoolId};
+use crate::engine::{Command, Engine};
+use crate::h1::ResponseReader;
+use crate::message::{Buffer, Refusal};
+
+/// An idle link is first looked at after this long; nothing expires sooner.
+const FIRST_IDLE_REVIEW: Duration = Duration::from_millis(50);
+
+impl Engine {
+    pub(in crate::engine) fn open_link(&mut self, pool: PoolId, permit: Permit) -> LinkId {
+        let record = Record {
+            served: 0,
+            proven: false,
+            listed: true,
+            request_limit: u32::MAX,
+        };
+        self.pools[pool].connecting += 1;
+        let id = self.insert_link(pool, Phase::Connecting, permit, record, self.now);
+        let pool = &self.pools[pool];
+        self.link_alarms
+            .set(id.index(), self.now + pool.settings.connect_timeout);
+        self.commands
+            .push_back(Command::Connect(id, Arc::clone(&pool.server)));
+        id
+    }
+
+    pub(crate) fn is_connecting(&self, id: LinkId) -> bool {
+        self.links
+            .get(id)
+            .is_some_and(|link| link.phase == Phase::Connecting)
+    }
+
+    pub(crate) fn handle_connected(&mut self, id: LinkId, outcome: io::Result<()>) {
+        if !self.is_connecting(id) {
+            return;
+        }
+        if let Err(error) = outcome {
+            return self.fail_connect(id, Refusal::ConnectRefused, &error);
+        }
+        let link = &mut self.links[id];
+        link.phase = Phase::Open;
+        (link.since, link.active_at) = (self.now, self.now);
+        let (pool, is_empty) = (link.pool, link.slots.is_empty());
+        if link.tenure == Tenure::Pooled {
+            self.pools[pool].connecting -= 1;
+        }
+        self.pools[pool].publish_links(self.worker);
+        self.note_connected(pool);
+        if is_empty {
+            self.rest(id)
+        } else {
+            self.ask_to_write(id)
+        }
+    }
+
+    /// Takes in an idle connection from another worker.
+    pub(in crate::engine) fn adopt_link(
+        &mut self,
+        pool: PoolId,
+        permit: Permit,
+        record: Record,
+        idle_since: Instant,
+    ) -> LinkId {
+        let id = self.insert_link(pool, Phase::Open, permit, record, idle_since);
+        let habits = &mut self.pools[pool].habits;
+        habits.adopt(record.proven, record.listed);
+        self.rest(id);
+        id
+    }
+
+    /// Gives up an idle link for another worker, whose socket is to follow.
+    pub(in crate::engine) fn surrender_link(
+        &mut self,
+        id: LinkId,
+    ) -> Option<(Permit, Record, Instant)> {
+        let permit = self.links[id].permit.take()?;
+        self.leave_pool(id);
+        let link = self.links.remove(id)?;
+        self.pools[link.pool].publish_links(self.worker);
+        self.note_link_gone(link.pool);
+        Some((permit, link.record, link.since))
+    }
+
+    /// Makes an empty link available again.
+    #[inline]
+    pub(super) fn rest(&mut self, id: LinkId) {
+        let link = &self.links[id];
+        let pool = &mut self.pools[link.pool];
+        if link.tenure == Tenure::Pooled {
+            pool.idle.push_back(id);
+        }
+        self.link_alarms.set(
+            id.index(),
+            self.now + FIRST_IDLE_REVIEW.min(pool.settings.idle_timeout),
+        );
+        let upstream = pool.upstream;
+        self.stir(upstream);
+    }
+
+    /// Takes a link out of the pool for good, and out of the count that `max_connections` limits.
+    pub(super) fn set_apart(&mut self, id: LinkId, tenure: Tenure) {
+        self.leave_pool(id);
+        let link = &mut self.links[id];
+        link.tenure = tenure;
+        let (pool, permit) = (link.pool, link.permit.take());
+        self.pools[pool].apart += 1;
+        self.pools[pool].publish_links(self.worker);
+        if let Some(permit) = permit {
+            self.release_permit(pool, permit);
+        }
+        self.note_link_gone(pool);
+    }
+
+    /// Takes a link off every list and count that it is on.
+    pub(super) fn leave_pool(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
+        let pool = &mut self.pools[link.pool];
+        match link.tenure {
+            Tenure::Pooled => {
+                if let Some(position) = pool.links.iter().rposition(|&other| other == id) {
+                    pool.links.swap_remove(position);
+                }
+                if link.slots.is_empty()
+                    && let Some(position) = pool.idle.iter().position(|&other| other == id)
+                {
+                    pool.idle.remove(position);
+                }
+                if std::mem::take(&mut link.is_filling) {
+                    pool.filling.retain(|&other| other != id);
+                }
+                pool.connecting -= usize::from(link.phase == Phase::Connecting);
+            }
+            Tenure::Private(session) => {
+                pool.apart -= 1;
+                if let Some(session) = self.sessions.get_mut(session) {
+                    session.private_links.retain(|&(_, other)| other != id);
+                }
+            }
+            Tenure::Tunnel => pool.apart -= 1,
+        }
+    }
+
+    fn insert_link(
+        &mut self,
+        pool: PoolId,
+        phase: Phase,
+        permit: Permit,
+        record: Record,
+        since: Instant,
+    ) -> LinkId {
+        let id = self.links.insert(Link {
+            pool,
+            phase,
+            tenure: Tenure::Pooled,
+            permit: Some(permit),
+            record,
+            slots: VecDeque::new(),
+            staged: 0,
+            upload: None,
+            output: Buffer::default(),
+            written: 0,
+            write_asked: false,
+            writing: Writing::Open,
+            input: Buffer::default(),
+            reader: ResponseReader::default(),
+            lead: Lead::default(),
+            paused: None,
+            backlog: Duration::ZERO,
+            unhurried: 0,
+            is_filling: false,
+            pipelined: false,
+            ending: false,
+            since,
+            active_at: since,
+            rested: Duration::ZERO,
+            acks: Acks::Sent,
+        });
+        self.pools[pool].links.push(id);
+        self.pools[pool].publish_links(self.worker);
+        id
+    }
+}

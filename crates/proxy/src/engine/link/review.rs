@@ -1,0 +1,118 @@
+//! A link's deadlines: to connect, to be used again, and to get on with a response.
+
+use std::time::Duration;
+
+use super::{LinkId, Phase, Tenure, occupant};
+use crate::engine::Engine;
+use crate::message::Refusal;
+use crate::store::Watch;
+use crate::telemetry::Resend;
+
+/// This many idle links are kept for `idle_timeout`, and any more only for `SURPLUS_IDLE`.
+const SPARE_LINKS: usize = 16;
+const SURPLUS_IDLE: Duration = Duration::from_secs(1);
+/// Some servers give a whole worker to a connection that has not spoken yet.
+const SILENT_IDLE: Duration = Duration::from_millis(50);
+/// How long a response that nobody wants is waited for to save its connection.
+const DISCARD_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// Tells a link that the exchange of one of its slots is leaving it.
+    pub(in crate::engine) fn note_orphan(&mut self, id: LinkId) {
+        self.link_alarms.set(id.index(), self.now);
+    }
+
+    /// `late` is how long after its time the alarm was heard.
+    pub(in crate::engine) fn review_link(&mut self, id: LinkId, late: Duration) {
+        let link = &self.links[id];
+        let mut watch = Watch::new(self.now);
+        match link.phase {
+            Phase::Connecting => {
+                if watch.passed(link.since + self.pools[link.pool].settings.connect_timeout) {
+                    self.fail_connect(
+                        id,
+                        Refusal::ConnectTimeout,
+                        &"no answer within connect_timeout",
+                    );
+                }
+            }
+            Phase::Open if link.slots.is_empty() => self.review_idle(id, &mut watch),
+            Phase::Open => {
+                self.review_response(id, &mut watch);
+                if self.links[id].phase == Phase::Open {
+                    self.review_hold_up(id, late, &mut watch);
+                }
+            }
+            Phase::Closed => {}
+        }
+        watch.set(&mut self.link_alarms, id.index());
+    }
+
+    fn review_idle(&mut self, id: LinkId, watch: &mut Watch) {
+        let link = &self.links[id];
+        let pool = &self.pools[link.pool];
+        let is_excess = pool
+            .entry
+            .max_connections
+            .is_some_and(|limit| pool.server.quota.taken() > limit + pool.closing);
+        let lifetime = match link.tenure {
+            Tenure::Private(_) | Tenure::Tunnel => None,
+            Tenure::Pooled if pool.retired || is_excess => Some(Duration::ZERO),
+            Tenure::Pooled if pool.links.len() <= pool.warm_share(self.workers) => None,
+            Tenure::Pooled if link.record.served == 0 => Some(SILENT_IDLE),
+            Tenure::Pooled if pool.idle.len() > SPARE_LINKS => {
+                Some(SURPLUS_IDLE.min(pool.settings.idle_timeout))
+            }
+            Tenure::Pooled => Some(pool.settings.idle_timeout),
+        };
+        let expiry = pool
+            .habits
+            .expiry(self.now)
+            .filter(|_| link.record.served > 0);
+        if lifetime
+            .into_iter()
+            .chain(expiry)
+            .any(|lifetime| watch.passed(link.since + lifetime))
+        {
+            self.close_link(id, Resend::NeighbourFailed);
+        }
+    }
+
+    fn review_response(&mut self, id: LinkId, watch: &mut Watch) {
+        let link = &mut self.links[id];
+        let Some(leader) = link.leader() else { return };
+        let Some(exchange) = occupant(&mut self.exchanges, leader, id) else {
+            let (since, _) = *link
+                .lead
+                .orphaned
+                .get_or_insert((self.now, link.lead.body_bytes));
+            // The rest of a request that was cut short will never come.
+            let is_hopeless =
+                link.upload.is_some() || link.lead.is_stream || link.tenure != Tenure::Pooled;
+            if is_hopeless || watch.passed(since + DISCARD_PATIENCE) {
+                self.close_link(id, Resend::NeighbourFailed);
+            }
+            return;
+        };
+        if link.reader.is_in_body()
+            && link.paused.is_none()
+            && watch.passed(link.active_at + exchange.terms.stream_timeout)
+        {
+            return self.fail_link(
+                id,
+                Refusal::ResponseTimeout,
+                &"silence for longer than stream_timeout",
+            );
+        }
+        let stall = self.pools[link.pool].settings.pipeline_stall;
+        if link
+            .lead
+            .held_since
+            .take_if(|since| watch.passed(*since + stall))
+            .is_some()
+        {
+            exchange.response.release();
+            self.response_grew(leader);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What a server has shown of how it treats its connections.
+
+use std::time::{Duration, Instant};
+
+use crate::h1::Persistence;
+
+/// What was inferred, and might have been a coincidence, is forgotten after this long.
+const MEMORY: Duration = Duration::from_secs(60);
+/// A close sooner than this after a response is a restart or a failure, not a timeout.
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
+/// Nearly every server keeps an idle connection for this long.
+const SURELY_KEPT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(in crate::engine) struct Habits {
+    /// Its connections persist, in HTTP/1.1.
+    pub(super) persistent: bool,
+    /// It names software that frames responses itself.
+    pub(super) listed: bool,
+    /// The number of responses after which it last announced a close.
+    request_limit: Option<u32>,
+    /// From `Keep-Alive: timeout`.
+    stated_timeout: Option<Duration>,
+    /// After how long it last closed an idle connection, and when.
+    seen_timeout: Option<(Duration, Instant)>,
+    /// The longest idleness after which a connection still worked.
+    longest_kept: Duration,
+    /// When a response last came only once the bytes before it had been acknowledged.
+    waited_for_ack: Option<Instant>,
+}
+
+impl Habits {
+    /// Learns from the `served`th response of a connection, whose status was `status`.
+    #[inline]
+    pub(in crate::engine) fn note_response(
+        &mut self,
+        said: &Persistence,
+        served: u32,
+        status: u16,
+    ) {
+        if said.keep_alive || served == 1 {
+            self.persistent = said.keep_alive && said.http11;
+            self.listed = said.is_listed();
+        }
+        if said.keep_alive {
+            self.stated_timeout = said.idle_timeout.or(self.stated_timeout);
+            self.request_limit = self.request_limit.filter(|&limit| served < limit);
+        } else if status < 400 && served > 1 {
+            self.request_limit = Some(served);
+        }
+    }
+
+    /// Takes another worker's word, so that a connection from it can be used at once as it was there.
+    pub(in crate::engine) fn adopt(&mut self, proven: bool, listed: bool) {
+        if proven {
+            (self.persistent, self.listed) = (true, listed);
+        }
+    }
+
+    /// How many requests a connection should be given in all. A guess that is too low corrects
+    /// itself, because the last of them is then answered without a close.
+    #[inline]
+    pub(in crate::engine) fn request_limit(&self) -> u32 {
+        self.request_limit.unwrap_or(u32::MAX)
+    }
+
+    pub(in crate::engine) fn note_idle_close(&mut self, idle: Duration, now: Instant) {
+        if idle >= SHORTEST_TIMEOUT {
+            self.seen_timeout = Some((idle, now));
+            self.longest_kept = self.longest_kept.min(before(idle));
+        }
+    }
+
+    #[inline]
+    pub(in crate::engine) fn note_kept(&mut self, idle: Duration) {
+        self.longest_kept = self.longest_kept.max(idle);
+    }
+
+    /// The idleness at which to close a connection before the server does.
+    pub(in crate::engine) fn expiry(&self, now: Instant) -> Option<Duration> {
+        let seen = self
+            .seen_timeout
+            .filter(|&(idle, at)| now < at + MEMORY.max(idle * 10));
+        self.stated_timeout
+            .into_iter()
+            .chain(seen.map(|(idle, _)| idle))
+            .min()
+            .map(before)
+    }
+
+    /// Whether a connection that has been idle this long can be trusted not to be closing just now.
+    pub(super) fn surely_keeps(&self, idle: Duration, now: Instant) -> bool {
+        idle <= self
+            .expiry(now)
+            .unwrap_or(self.longest_kept.max(SURELY_KEPT))
+    }
+
+    pub(in crate::engine) fn note_waited_for_ack(&mut self, now: Instant) {
+        self.waited_for_ack = Some(now);
+    }
+
+    /// Whether the server leaves Nagle's algorithm on, and so meets our delayed acknowledgements.
+    #[inline]
+    pub(in crate::engine) fn needs_quick_acks(&self, now: Instant) -> bool {
+        self.waited_for_ack.is_some_and(|at| now < at + MEMORY)
+    }
+}
+
+/// A safe distance ahead of a server's timeout.
+fn before(timeout: Duration) -> Duration {
+    timeout - (timeout / 4).min(Duration::from_secs(1))
+}

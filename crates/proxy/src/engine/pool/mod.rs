@@ -1,0 +1,225 @@
+//! One worker's connections to one server, and what that worker has learnt about the server.
+
+mod forecast;
+mod growth;
+mod habits;
+mod quota;
+mod seating;
+mod sharing;
+mod upkeep;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use throughline_lb::{Health, Load, PeakEwma, Token};
+
+use forecast::Pause;
+pub(super) use forecast::{Forecast, Outlook, PathKind, Sample};
+use growth::{Pacer, Width};
+use habits::Habits;
+pub(super) use quota::Permit;
+pub(crate) use quota::Quota;
+pub(crate) use sharing::Handover;
+use sharing::Turns;
+
+use super::LinkId;
+use super::upstream::{Line, UpstreamId};
+use crate::config::{self, Balance, Pipeline};
+use crate::message::Refusal;
+use crate::snapshot::{Member, Server};
+use crate::store::Key;
+use crate::telemetry::{Own, ServerStats, Throttle};
+
+pub(super) type PoolId = Key<Pool>;
+
+/// The time that a busy server may reasonably spend on each request it has, before it gets to the
+/// one in question. A wait within that says nothing about the request that waited.
+const TIME_PER_QUEUED_REQUEST: Duration = Duration::from_micros(25);
+const LONGEST_ALLOWANCE: Duration = Duration::from_millis(150);
+
+pub(super) struct Pool {
+    pub(super) upstream: UpstreamId,
+    pub(super) server: Arc<Server>,
+    pub(super) settings: Rc<config::Upstream>,
+    pub(super) entry: config::Server,
+    /// The upstream no longer lists this server.
+    pub(super) retired: bool,
+    /// The sticky cookie's value for this server.
+    pub(super) token: Option<Token>,
+
+    /// The links that count towards `max_connections`.
+    pub(super) links: Vec<LinkId>,
+    /// Those with nothing on them, the most recently used last.
+    pub(super) idle: VecDeque<LinkId>,
+    /// Those that carry only fast requests and will take more.
+    pub(super) filling: Vec<LinkId>,
+    pub(super) connecting: usize,
+    /// Tunnels, and links that belong to one client.
+    pub(super) apart: usize,
+    /// Sockets that have been given up and are not closed yet.
+    pub(super) closing: usize,
+    pub(super) in_flight: usize,
+    /// The exchanges that only this server will do for.
+    pub(super) line: Line,
+
+    pub(super) health: Health,
+    pub(super) latency: PeakEwma,
+    /// What to answer when the server cannot be reached.
+    pub(super) connect_refusal: Refusal,
+    pub(super) habits: Habits,
+    pub(super) forecast: Forecast,
+    /// Keeps requests off each other's connections for a while after a rescue.
+    pub(super) rescues: Pause,
+    pub(super) width: Width,
+    pacer: Pacer,
+    seating: seating::Memory,
+    turns: Turns,
+    /// The last search for a server in which this one had no room.
+    pub(super) full_in_search: u64,
+
+    pub(super) stats: Own<ServerStats>,
+    pub(super) log: Throttle,
+}
+
+/// How fit a server is for requests, best first. An upstream uses the best that it has, so that
+/// nothing passive takes away its last server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Standing {
+    Up,
+    /// Its responses have been failures.
+    Ejected,
+    /// The last attempt to connect failed.
+    Failing,
+    /// Probes say so.
+    Down,
+}
+
+impl Pool {
+    pub(super) fn new(
+        upstream: UpstreamId,
+        settings: Rc<config::Upstream>,
+        member: &Member,
+        worker: usize,
+        now: Instant,
+    ) -> Self {
+        Self {
+            upstream,
+            server: Arc::clone(&member.server),
+            settings,
+            entry: member.settings.clone(),
+            retired: false,
+            token: None,
+            links: Vec::new(),
+            idle: VecDeque::new(),
+            filling: Vec::new(),
+            connecting: 0,
+            apart: 0,
+            closing: 0,
+            in_flight: 0,
+            line: Line::default(),
+            health: Health::default(),
+            latency: PeakEwma::default(),
+            connect_refusal: Refusal::ConnectRefused,
+            habits: Habits::default(),
+            forecast: Forecast::default(),
+            rescues: Pause::default(),
+            width: Width::new(now),
+            pacer: Pacer::new(now),
+            seating: seating::Memory::new(now),
+            turns: Turns::new(now),
+            full_in_search: 0,
+            stats: member.server.stats.own(worker),
+            log: Throttle::default(),
+        }
+    }
+
+    pub(super) fn configure(
+        &mut self,
+        settings: Rc<config::Upstream>,
+        member: &Member,
+        now: Instant,
+    ) {
+        self.settings = settings;
+        self.entry = member.settings.clone();
+        self.health.set_probed(now, member.passes_probes);
+    }
+
+    #[inline]
+    pub(super) fn standing(&self, now: Instant) -> Standing {
+        if self.health.is_probed_down() {
+            Standing::Down
+        } else if self.health.is_failing() {
+            Standing::Failing
+        } else if self.health.is_ejected(now) {
+            Standing::Ejected
+        } else {
+            Standing::Up
+        }
+    }
+
+    #[inline]
+    pub(super) fn load(&self, now: Instant) -> Load {
+        let load =
+            Load::new((self.in_flight + self.line.len()) as u32).share(self.health.share(now));
+        if self.minds_latency() {
+            load.latency(self.latency.get(now))
+        } else {
+            load
+        }
+    }
+
+    #[inline]
+    pub(super) fn minds_latency(&self) -> bool {
+        matches!(self.settings.balance, Balance::Latency)
+    }
+
+    /// Whether a connection with these credentials may carry several requests at once.
+    #[inline]
+    pub(super) fn permits_pipelining(&self, listed: bool) -> bool {
+        let allowed = match self.entry.pipeline {
+            Pipeline::Auto => listed,
+            Pipeline::On => true,
+            Pipeline::Off => false,
+        };
+        allowed && self.settings.pipeline_depth > 1 && !self.server.has_misframed()
+    }
+
+    /// Whether, to judge by the responses so far, a new connection would come to pipeline.
+    #[inline]
+    pub(super) fn pipelines(&self) -> bool {
+        self.habits.persistent && self.permits_pipelining(self.habits.listed)
+    }
+
+    /// How much longer than usual anything may take, given how much the server has to do.
+    #[inline]
+    pub(super) fn allowance(&self, queued: usize) -> Duration {
+        let load = (self.in_flight + queued).saturating_sub(self.apart + 1);
+        (TIME_PER_QUEUED_REQUEST * load as u32).min(LONGEST_ALLOWANCE)
+    }
+
+    pub(super) fn has_open_link(&self) -> bool {
+        self.links.len() > self.connecting
+    }
+
+    pub(super) fn is_at_limit(&self) -> bool {
+        self.entry
+            .max_connections
+            .is_some_and(|limit| self.server.quota.taken() >= limit)
+    }
+
+    /// Makes a change in the number of links known to the other workers and to the metrics.
+    pub(super) fn publish_links(&self, worker: usize) {
+        self.server.quota.set_share(worker, self.links.len());
+        self.stats
+            .connections
+            .set(self.links.len() - self.connecting + self.apart);
+    }
+
+    #[inline]
+    pub(super) fn count_in_flight(&mut self, change: isize) {
+        self.in_flight = self.in_flight.wrapping_add_signed(change);
+        self.stats.in_flight.set(self.in_flight);
+    }
+}

@@ -1,0 +1,266 @@
+//! Which of a server's connections a request goes on.
+//!
+//! In order of preference: behind fast requests, if the wait is short; on an idle connection; on a
+//! new one; and behind whatever is safe, if the limit or the pacing allows no new one.
+
+use std::time::{Duration, Instant};
+
+use super::forecast::FAST;
+use super::growth::Pacer;
+use super::{Outlook, PoolId};
+use crate::engine::exchange::Sharing;
+use crate::engine::{Engine, ExchangeId, LinkId};
+use crate::telemetry::Resend;
+
+/// The longest expected wait behind other requests while there is a choice.
+const WAIT_BUDGET: Duration = FAST;
+/// The most links that one search compares.
+const SEARCH: usize = 64;
+/// Once every link is deep, this many requests go to one before the shallowest is sought again.
+/// Dealing them out one by one would cost a write each.
+const RUN: u32 = 32;
+const PROBE_FOLLOWERS: u32 = 3;
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What one seating leaves for the next.
+pub(super) struct Memory {
+    /// A link that takes the next few requests without a search.
+    run: Option<(LinkId, u32)>,
+    /// A link that is left to run empty, for a request or a worker that needs one.
+    spared: Option<LinkId>,
+    /// A link that takes a few requests of a kind that may only seem slow, to find out.
+    probe: Option<(LinkId, u32)>,
+    next_probe: Instant,
+}
+
+impl Memory {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            run: None,
+            spared: None,
+            probe: None,
+            next_probe: now,
+        }
+    }
+
+    pub(super) fn begin_round(&mut self) {
+        (self.run, self.spared) = (None, None);
+    }
+}
+
+/// What matters about a request in choosing its link.
+struct Wish {
+    /// `None` if it must have a connection to itself.
+    outlook: Option<Outlook>,
+    /// If it is lost to a closing connection, it can be sent again.
+    repeatable: bool,
+    /// How long it has been waiting; for ever, if it may not wait at all.
+    waited: Duration,
+    allowance: Duration,
+    only_sharing: bool,
+}
+
+impl Engine {
+    /// Puts a queued exchange on one of this pool's links, if there is a place for it.
+    #[inline]
+    pub(in crate::engine) fn seat(
+        &mut self,
+        id: ExchangeId,
+        pool: PoolId,
+        only_sharing: bool,
+    ) -> bool {
+        let exchange = &self.exchanges[id];
+        let upstream = &self.upstreams[exchange.terms.upstream];
+        let allowance = self.pools[pool].allowance(upstream.queued);
+        let outlook = match exchange.request.sharing {
+            Sharing::Pipelined(kind) if self.pools[pool].pipelines() => {
+                let pool = &self.pools[pool];
+                Some(pool.forecast.outlook(
+                    kind,
+                    pool.settings.pipeline_stall.max(allowance),
+                    self.now,
+                ))
+            }
+            _ => None,
+        };
+        let is_urgent = upstream.queued > upstream.settings.queue_limit || exchange.avoid.is_some();
+        let waited = if is_urgent {
+            Duration::MAX
+        } else {
+            self.now.saturating_duration_since(exchange.queued_at)
+        };
+        let wish = Wish {
+            outlook,
+            repeatable: exchange.is_repeatable(),
+            waited,
+            allowance,
+            only_sharing,
+        };
+        let Some(link) = self.find_link(pool, &wish) else {
+            return false;
+        };
+        self.dequeue(id);
+        self.assign(id, link, outlook);
+        true
+    }
+
+    /// Stops filling, for this round, the link that will be empty soonest.
+    pub(in crate::engine) fn spare_shallowest(&mut self, id: PoolId) {
+        if self.pools[id].seating.spared.is_none() && self.pools[id].pipelines() {
+            self.pools[id].seating.spared = self.shallowest(id, false);
+        }
+    }
+
+    #[inline]
+    fn find_link(&mut self, id: PoolId, wish: &Wish) -> Option<LinkId> {
+        let joins = wish
+            .outlook
+            .filter(|_| !self.pools[id].rescues.holds(self.now));
+        let is_fast = joins.is_some_and(Outlook::is_fast);
+        let mut may_grow = !wish.only_sharing;
+        if is_fast || joins == Some(Outlook::Unseen) {
+            if let Some(link) = self.continue_run(id).or_else(|| self.within_budget(id)) {
+                return Some(link);
+            }
+            let pool = &mut self.pools[id];
+            if is_fast && pool.filling.len() >= pool.width.links() {
+                pool.width.note_crowding();
+                if let Some(link) = self.begin_run(id, true) {
+                    return Some(link);
+                }
+                // They are all still proving themselves, which is sooner done than opening more.
+                may_grow &= wish.waited >= Pacer::PATIENCE + wish.allowance;
+            }
+        }
+        let may_seem_slow =
+            matches!(joins, Some(Outlook::Moderate(service)) if service <= wish.allowance);
+        if may_seem_slow && let Some(link) = self.continue_probe(id) {
+            return Some(link);
+        }
+        if !wish.only_sharing
+            && let Some(link) = self.take_idle(id, wish.repeatable)
+        {
+            let seating = &mut self.pools[id].seating;
+            if may_seem_slow && self.now >= seating.next_probe {
+                seating.probe = Some((link, PROBE_FOLLOWERS));
+                seating.next_probe = self.now + PROBE_INTERVAL;
+            }
+            return Some(link);
+        }
+        if may_grow && let Some(link) = self.grow(id, wish.waited >= Pacer::PATIENCE) {
+            return Some(link);
+        }
+
+        let at_limit = self.pools[id].is_at_limit();
+        let shared = match wish.outlook {
+            Some(_) if at_limit => self.begin_run(id, false),
+            Some(_) if is_fast => self.begin_run(id, true),
+            _ => None,
+        };
+        let pool = &mut self.pools[id];
+        let below_fair_share = pool
+            .entry
+            .max_connections
+            .is_some_and(|limit| pool.links.len() < limit / self.workers);
+        pool.turns.starved |= at_limit && (shared.is_none() || below_fair_share);
+        shared
+    }
+
+    /// The first link with a short wait. Filling few links deeply is what makes batches.
+    #[inline]
+    fn within_budget(&self, id: PoolId) -> Option<LinkId> {
+        let pool = &self.pools[id];
+        let mut links = pool.filling.iter().rev().take(SEARCH).rev().copied();
+        links.find(|&link| {
+            self.links[link].expected_wait(self.now) <= WAIT_BUDGET && self.takes_follower(id, link)
+        })
+    }
+
+    fn begin_run(&mut self, id: PoolId, only_filling: bool) -> Option<LinkId> {
+        let link = self.shallowest(id, only_filling)?;
+        let length = RUN.min(self.links[link].depth() as u32 / 4);
+        self.pools[id].seating.run = Some((link, length));
+        Some(link)
+    }
+
+    #[inline]
+    fn continue_run(&mut self, id: PoolId) -> Option<LinkId> {
+        self.pools[id].seating.run = self.count_down(id, self.pools[id].seating.run);
+        self.pools[id].seating.run.map(|(link, _)| link)
+    }
+
+    fn continue_probe(&mut self, id: PoolId) -> Option<LinkId> {
+        self.pools[id].seating.probe = self.count_down(id, self.pools[id].seating.probe);
+        self.pools[id].seating.probe.map(|(link, _)| link)
+    }
+
+    #[inline]
+    fn count_down(&self, id: PoolId, places: Option<(LinkId, u32)>) -> Option<(LinkId, u32)> {
+        let (link, left) = places.filter(|&(link, _)| self.takes_follower(id, link))?;
+        Some((link, left.checked_sub(1)?))
+    }
+
+    fn shallowest(&mut self, id: PoolId, only_filling: bool) -> Option<LinkId> {
+        let pool = &self.pools[id];
+        let links = if only_filling {
+            &pool.filling
+        } else {
+            &pool.links
+        };
+        let start = if links.len() > SEARCH {
+            self.random.usize(..links.len())
+        } else {
+            0
+        };
+        let compared = links[start..]
+            .iter()
+            .chain(&links[..start])
+            .take(SEARCH)
+            .copied();
+        compared
+            .filter(|&link| self.takes_follower(id, link))
+            .min_by_key(|&link| self.links[link].expected_wait(self.now))
+    }
+
+    #[inline]
+    fn takes_follower(&self, id: PoolId, link: LinkId) -> bool {
+        let pool = &self.pools[id];
+        pool.seating.spared != Some(link)
+            && self
+                .links
+                .get(link)
+                .is_some_and(|link| link.takes_follower(pool))
+    }
+
+    /// The most recently used idle link, which leaves any surplus to grow old and be retired.
+    #[inline]
+    fn take_idle(&mut self, id: PoolId, repeatable: bool) -> Option<LinkId> {
+        let pool = &mut self.pools[id];
+        let &link = pool.idle.back()?;
+        if repeatable
+            || pool
+                .habits
+                .surely_keeps(self.links[link].idle_for(self.now), self.now)
+        {
+            return pool.idle.pop_back();
+        }
+        if pool.is_at_limit() && pool.closing == 0 {
+            // Its place goes to a fresh connection, as soon as it has closed.
+            self.close_link(link, Resend::NeighbourFailed);
+        }
+        None
+    }
+
+    fn grow(&mut self, id: PoolId, is_overdue: bool) -> Option<LinkId> {
+        let pool = &mut self.pools[id];
+        if pool.health.is_failing() {
+            self.pool_alarms.set(id.index(), self.now);
+            return None;
+        }
+        if !is_overdue && !pool.pacer.allows_another(pool.links.len(), self.now) {
+            return None;
+        }
+        let permit = pool.take_permit()?;
+        Some(self.open_link(id, permit))
+    }
+}

@@ -1,0 +1,175 @@
+//! Keeps a pool's health and its warm connections, apart from any request.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use throughline_lb::may_eject;
+use tracing::{info, warn};
+
+use super::{Pool, PoolId, Standing};
+use crate::engine::Engine;
+use crate::message::Refusal;
+use crate::store::Watch;
+
+/// While requests wait for a failing server, its back-off is no longer than this.
+const URGENT_RECONNECT: Duration = Duration::from_millis(100);
+/// The pause before warm connections are replaced, lest a server that closes them be hammered.
+const REWARM_DELAY: Duration = Duration::from_millis(100);
+
+impl Pool {
+    /// This worker's part of `min_connections`, rounded up.
+    pub(in crate::engine) fn warm_share(&self, workers: usize) -> usize {
+        if self.retired {
+            0
+        } else {
+            self.entry.min_connections.div_ceil(workers)
+        }
+    }
+}
+
+impl Engine {
+    /// Has the pool, and each of its idle links, looked at in the light of new settings.
+    pub(in crate::engine) fn review_pool_soon(&mut self, id: PoolId) {
+        self.pool_alarms.set(id.index(), self.now);
+        for link in &self.pools[id].idle {
+            self.link_alarms.set(link.index(), self.now);
+        }
+    }
+
+    pub(in crate::engine) fn note_link_gone(&mut self, id: PoolId) {
+        let pool = &self.pools[id];
+        if pool.retired || pool.links.len() < pool.warm_share(self.workers) {
+            self.pool_alarms.set(id.index(), self.now + REWARM_DELAY);
+        }
+        self.stir(self.pools[id].upstream);
+    }
+
+    pub(in crate::engine) fn review_pool(&mut self, id: PoolId) {
+        let pool = &mut self.pools[id];
+        let mut watch = Watch::new(self.now);
+        if pool.retired {
+            pool.turns.permits.clear();
+            pool.server.quota.set_hungry(self.worker, false);
+            if pool.links.len() + pool.apart + pool.closing == 0 {
+                self.pools.remove(id);
+            }
+            return;
+        }
+        if let Some(until) = pool.health.ejected_until(self.now) {
+            watch.passed(until);
+        }
+        match pool.standing(self.now) {
+            Standing::Up | Standing::Ejected => self.keep_warm(id, &mut watch),
+            Standing::Failing if pool.connecting == 0 => self.reconnect(id, &mut watch),
+            Standing::Failing | Standing::Down => {}
+        }
+        let pool = &self.pools[id];
+        pool.stats
+            .down
+            .set(usize::from(pool.standing(self.now) != Standing::Up));
+        watch.set(&mut self.pool_alarms, id.index());
+    }
+
+    pub(in crate::engine) fn note_connected(&mut self, id: PoolId) {
+        let pool = &mut self.pools[id];
+        if pool.health.is_failing() {
+            info!(
+                upstream = pool.settings.name,
+                server = pool.server.label,
+                "the server accepts connections again"
+            );
+            pool.health.connected(self.now);
+            self.pool_alarms.set(id.index(), self.now);
+            self.stir(self.pools[id].upstream);
+        }
+    }
+
+    pub(in crate::engine) fn note_connect_failure(
+        &mut self,
+        id: PoolId,
+        refusal: Refusal,
+        cause: &dyn Display,
+    ) {
+        let pool = &mut self.pools[id];
+        if !pool.health.is_failing() {
+            self.log_fault(id, "cannot connect to the server", cause);
+        }
+        let pool = &mut self.pools[id];
+        pool.health.connect_failed(self.now, self.random.u64(..));
+        pool.connect_refusal = refusal;
+        self.pool_alarms.set(id.index(), self.now);
+    }
+
+    /// Counts a final status, the server's own or the one that stands for its failure.
+    #[inline]
+    pub(in crate::engine) fn note_status(&mut self, id: PoolId, status: u16) {
+        if self.pools[id].health.response(self.now, status) {
+            self.eject(id);
+        }
+    }
+
+    pub(in crate::engine) fn log_fault(&mut self, id: PoolId, what: &str, cause: &dyn Display) {
+        let pool = &mut self.pools[id];
+        if let Some(suppressed) = pool.log.admit(self.now) {
+            let suppressed = Some(suppressed).filter(|&count| count > 0);
+            warn!(upstream = pool.settings.name, server = pool.server.label, %cause, suppressed, "{what}");
+        }
+    }
+
+    fn eject(&mut self, id: PoolId) {
+        let servers = &self.upstreams[self.pools[id].upstream].pools;
+        let count = |standing| {
+            servers
+                .iter()
+                .filter(|&&pool| self.pools[pool].standing(self.now) == standing)
+                .count()
+        };
+        if !may_eject(servers.len(), count(Standing::Ejected), count(Standing::Up)) {
+            return;
+        }
+        let pool = &mut self.pools[id];
+        warn!(
+            upstream = pool.settings.name,
+            server = pool.server.label,
+            "ejecting the server after a run of failures"
+        );
+        pool.health.eject(self.now);
+        self.pool_alarms.set(id.index(), self.now);
+    }
+
+    fn keep_warm(&mut self, id: PoolId, watch: &mut Watch) {
+        while self.pools[id].links.len() < self.pools[id].warm_share(self.workers) {
+            let pool = &self.pools[id];
+            // Other workers may hold the rest for now.
+            let Some(permit) = pool.server.quota.take(pool.entry.min_connections) else {
+                return watch.look_again_in(Duration::from_secs(1));
+            };
+            self.open_link(id, permit);
+        }
+    }
+
+    /// Tries a failing server with no request at stake.
+    fn reconnect(&mut self, id: PoolId, watch: &mut Watch) {
+        let pool = &mut self.pools[id];
+        let is_urgent = self.upstreams[pool.upstream].queued > 0;
+        let sooner = pool
+            .health
+            .last_failure()
+            .filter(|_| is_urgent)
+            .map(|failed| failed + URGENT_RECONNECT);
+        if !pool
+            .health
+            .retry_at()
+            .into_iter()
+            .chain(sooner)
+            .any(|due| watch.passed(due))
+        {
+            return;
+        }
+        match pool.take_permit() {
+            Some(permit) => drop(self.open_link(id, permit)),
+            // Every connection that the server may have is in use, so it is there.
+            None => self.note_connected(id),
+        }
+    }
+}

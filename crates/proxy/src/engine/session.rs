@@ -1,0 +1,124 @@
+//! What the engine knows of a client connection, whichever protocol it speaks.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use super::upstream::UpstreamId;
+use super::{Engine, ExchangeId, LinkId};
+use crate::config::Listener;
+use crate::store::Key;
+use crate::telemetry::Resend;
+
+pub(crate) type SessionId = Key<Session>;
+
+pub(crate) struct Session {
+    pub(super) peer: IpAddr,
+    peer_text: AddressText,
+    pub(super) listener: Rc<Listener>,
+    /// Whether the peer is a proxy whose word about the client counts.
+    pub(super) trusted: bool,
+    /// The bytes of responses that are waiting for this client.
+    pub(super) held: usize,
+    /// The exchange whose response the client side last asked for.
+    pub(super) front: Option<ExchangeId>,
+    /// When the client last took bytes.
+    pub(super) read_at: Instant,
+    /// Backend connections that have been authenticated as this client.
+    pub(super) private_links: Vec<(UpstreamId, LinkId)>,
+    woken: bool,
+}
+
+/// An IP address, written out once for all the requests that carry it.
+struct AddressText {
+    bytes: [u8; 45],
+    len: u8,
+}
+
+impl Session {
+    pub(super) fn peer_text(&self) -> &[u8] {
+        &self.peer_text.bytes[..self.peer_text.len.into()]
+    }
+
+    pub(super) fn private_link(&self, upstream: UpstreamId) -> Option<LinkId> {
+        self.private_links
+            .iter()
+            .find(|(to, _)| *to == upstream)
+            .map(|&(_, link)| link)
+    }
+}
+
+impl AddressText {
+    fn new(address: IpAddr) -> Self {
+        let mut bytes = [0; 45];
+        let mut rest = &mut bytes[..];
+        // No address is longer than the array.
+        let _ = write!(rest, "{address}");
+        let len = 45 - rest.len() as u8;
+        Self { bytes, len }
+    }
+}
+
+impl Engine {
+    pub(crate) fn open_session(&mut self, peer: IpAddr, listener: Rc<Listener>) -> SessionId {
+        let peer = peer.to_canonical();
+        let session = self.sessions.insert(Session {
+            peer,
+            peer_text: AddressText::new(peer),
+            trusted: listener
+                .trusted_proxies
+                .iter()
+                .any(|network| network.contains(&peer)),
+            listener,
+            held: 0,
+            front: None,
+            read_at: self.now,
+            private_links: Vec::new(),
+            woken: false,
+        });
+        self.stats.clients.set(self.sessions.len());
+        session
+    }
+
+    /// Ends a session whose exchanges have all been finished or abandoned.
+    pub(crate) fn close_session(&mut self, id: SessionId) {
+        let Some(session) = self.sessions.remove(id) else {
+            return;
+        };
+        self.stats.clients.set(self.sessions.len());
+        for (_, link) in session.private_links {
+            self.close_link(link, Resend::NeighbourFailed);
+        }
+    }
+
+    pub(crate) fn session_count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    /// Tells the engine that the client has taken some bytes: it may be slow, but has not stopped.
+    #[inline]
+    pub(crate) fn note_reading(&mut self, id: SessionId) {
+        if let Some(session) = self.sessions.get_mut(id) {
+            session.read_at = self.now;
+        }
+    }
+
+    /// Has [`Self::poll_woken`] name this session, once however often it is woken before that.
+    #[inline]
+    pub(crate) fn wake(&mut self, id: SessionId) {
+        if let Some(session) = self.sessions.get_mut(id).filter(|session| !session.woken) {
+            session.woken = true;
+            self.woken.push_back(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll_woken(&mut self) -> Option<SessionId> {
+        let id = self.woken.pop_front()?;
+        if let Some(session) = self.sessions.get_mut(id) {
+            session.woken = false;
+        }
+        Some(id)
+    }
+}

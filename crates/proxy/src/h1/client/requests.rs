@@ -1,0 +1,181 @@
+//! Turns a client's bytes into exchanges and their bodies.
+
+use throughline_parser::{Field, Request, RequestParser, Status, Version};
+
+use super::{Client, House, PartialHead, Reading, Turn, Upload};
+use crate::engine::Engine;
+use crate::h1::Encoding;
+use crate::h1::body::{BodyDecoder, Piece, body_length};
+use crate::message::{Buffer, Refusal, RequestHead};
+
+impl Client {
+    /// Works through the bytes that were left over and then `fresh`, as far as the order allows.
+    pub(super) fn take_in(&mut self, fresh: &[u8], house: &mut House, engine: &mut Engine) {
+        self.input = self.input.take().feed(fresh, |bytes| {
+            let mut rest = bytes;
+            loop {
+                let (used, go_on) = self.read_next(rest, house, engine);
+                rest = &rest[used..];
+                if !go_on {
+                    return bytes.len() - rest.len();
+                }
+            }
+        });
+        if self.eof {
+            self.end_input(engine);
+        }
+    }
+
+    /// Answers with `refusal` after the responses that are due, and then closes.
+    pub(super) fn refuse(&mut self, refusal: Refusal, engine: &mut Engine) {
+        match &self.reading {
+            Reading::Body(upload) => engine.reject(upload.exchange, refusal),
+            _ => self.turns.push_back(Turn {
+                exchange: engine.begin_refused(self.session, refusal),
+                version: Version::Http11,
+                keep_alive: false,
+                exclusive: true,
+                encoding: Encoding::Plain,
+            }),
+        }
+        self.stop_reading(true);
+    }
+
+    /// How many of `bytes` one step used, and whether another step may get further.
+    #[inline]
+    fn read_next(&mut self, bytes: &[u8], house: &mut House, engine: &mut Engine) -> (usize, bool) {
+        let step = match &mut self.reading {
+            Reading::Head(_) if bytes.is_empty() => Ok((0, false)),
+            Reading::Head(_) => self.read_head(bytes, house, engine),
+            Reading::Body(_) => self.read_body(bytes, house, engine),
+            Reading::Tunnel(exchange) => engine
+                .request_data(*exchange, bytes)
+                .map(|()| (bytes.len(), false)),
+            Reading::Over { more } => {
+                *more |= !bytes.is_empty();
+                Ok((bytes.len(), false))
+            }
+        };
+        step.unwrap_or_else(|refusal| {
+            self.refuse(refusal, engine);
+            (bytes.len(), false)
+        })
+    }
+
+    fn read_head(
+        &mut self,
+        bytes: &[u8],
+        house: &mut House,
+        engine: &mut Engine,
+    ) -> Result<(usize, bool), Refusal> {
+        if !self.may_begin() {
+            return Ok((0, false));
+        }
+        let Reading::Head(partial) = &mut self.reading else {
+            return Ok((0, false));
+        };
+        let mut head = partial.take().unwrap_or_else(|| PartialHead {
+            parser: RequestParser::new(),
+            fields: house.slots.take(),
+            since: None,
+        });
+        let status = head
+            .parser
+            .parse(&house.config.request_rules, bytes, &mut head.fields);
+        let Status::Complete(request) = status.map_err(Refusal::Malformed)? else {
+            *partial = Some(head);
+            return Ok((0, false));
+        };
+        let fields = head.fields;
+        self.begin(&request, bytes, &fields[..request.field_count], engine);
+        house.slots.give(fields);
+        Ok((request.len, true))
+    }
+
+    fn begin(&mut self, request: &Request, bytes: &[u8], fields: &[Field], engine: &mut Engine) {
+        let head = RequestHead {
+            method: request.method,
+            method_text: request.method_span.of(bytes),
+            target: request.path.of(bytes),
+            host: request.host.map(|host| host.of(bytes)),
+            version: request.version,
+            body: body_length(request.framing),
+            expects_continue: request.expect_continue,
+            offers_upgrade: request.upgrade,
+            nominates_fields: request.connection_names_fields,
+            bytes,
+            fields,
+        };
+        let begun = engine.begin(self.session, &head);
+        self.fresh = false;
+        self.turns.push_back(Turn {
+            exchange: begun.exchange,
+            version: request.version,
+            keep_alive: request.keep_alive,
+            exclusive: begun.exclusive,
+            encoding: Encoding::Plain,
+        });
+        if begun.last {
+            self.stop_reading(true);
+        } else if !head.body.is_empty() {
+            let decoder = BodyDecoder::new(request.framing);
+            self.reading = Reading::Body(Upload {
+                exchange: begun.exchange,
+                decoder,
+                clock: None,
+            });
+        } else if !request.keep_alive {
+            self.stop_reading(false);
+        }
+    }
+
+    fn read_body(
+        &mut self,
+        bytes: &[u8],
+        house: &mut House,
+        engine: &mut Engine,
+    ) -> Result<(usize, bool), Refusal> {
+        let Reading::Body(upload) = &mut self.reading else {
+            return Ok((0, false));
+        };
+        let decoded = upload
+            .decoder
+            .decode(bytes, &house.config.request_rules, &mut house.slots);
+        let (used, piece) = decoded.map_err(Refusal::Malformed)?;
+        if let Some(clock) = upload.clock.as_mut().filter(|_| used > 0) {
+            clock.read_at = engine.now();
+            clock.period_bytes += used as u64;
+        }
+        match piece {
+            Piece::Partial => return Ok((used, false)),
+            Piece::Data(data) => engine.request_data(upload.exchange, data)?,
+            Piece::End(trailers) => {
+                engine.request_end(upload.exchange, trailers);
+                self.reading = Reading::Head(None);
+                if self.turns.back().is_none_or(|turn| !turn.keep_alive) {
+                    self.stop_reading(false);
+                }
+            }
+        }
+        Ok((used, true))
+    }
+
+    /// Acts on the client's FIN, once everything before it has been taken in.
+    fn end_input(&mut self, engine: &mut Engine) {
+        match self.reading {
+            Reading::Head(_) if !self.may_begin() => {}
+            Reading::Head(_) if !self.has_begun_a_head() => self.stop_reading(false),
+            Reading::Head(_) | Reading::Body(_) => self.refuse(Refusal::Truncated, engine),
+            Reading::Tunnel(exchange) => {
+                engine.request_end(exchange, Buffer::default());
+                self.stop_reading(false);
+            }
+            Reading::Over { .. } => {}
+        }
+    }
+
+    /// A stray line end, such as some clients send after a body, does not begin a request.
+    pub(super) fn has_begun_a_head(&self) -> bool {
+        !matches!(*self.input, [] | [b'\r' | b'\n'] | [b'\r', b'\n'])
+    }
+}

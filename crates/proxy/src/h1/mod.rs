@@ -1,0 +1,11 @@
+//! HTTP/1 on the wire: towards clients, and towards backends.
+
+mod backend;
+mod body;
+mod client;
+mod slots;
+
+pub(crate) use backend::{Arrival, Persistence, ReceivedHead, ResponseReader};
+pub(crate) use body::Encoding;
+pub(crate) use client::{Clients, Parting};
+pub(crate) use slots::FieldSlots;

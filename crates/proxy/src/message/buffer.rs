@@ -1,0 +1,218 @@
+//! Byte queues whose memory comes from a per-thread pool and goes back as soon as they are empty.
+
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::{fmt, mem};
+
+/// Capacities are powers of two from this one up.
+const SMALLEST: usize = 512;
+/// The largest pooled capacity is 1 MiB.
+const CLASSES: usize = 12;
+/// The most memory that one thread keeps for reuse.
+const POOL_LIMIT: usize = 16 << 20;
+
+thread_local! {
+    static POOL: RefCell<Pool> = const {
+        RefCell::new(Pool { free: [const { Vec::new() }; CLASSES], bytes: 0 })
+    };
+}
+
+/// A queue of bytes. An empty one holds no memory, so neither does an idle connection.
+#[derive(Default)]
+pub(crate) struct Buffer {
+    bytes: Vec<u8>,
+    /// How many of `bytes` have been consumed.
+    start: usize,
+}
+
+impl Buffer {
+    #[inline]
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.reserve(bytes.len());
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub(crate) fn push_all(&mut self, pieces: &[&[u8]]) {
+        self.reserve(pieces.iter().map(|piece| piece.len()).sum());
+        for piece in pieces {
+            self.bytes.extend_from_slice(piece);
+        }
+    }
+
+    /// Adds the line `name: number`.
+    #[inline]
+    pub(crate) fn push_number_field(&mut self, name: &[u8], number: u64) {
+        self.push_all(&[
+            name,
+            b": ",
+            itoa::Buffer::new().format(number).as_bytes(),
+            b"\r\n",
+        ]);
+    }
+
+    pub(crate) fn push_text(&mut self, text: fmt::Arguments<'_>) {
+        // Writing to a buffer cannot fail.
+        let _ = fmt::Write::write_fmt(self, text);
+    }
+
+    /// Adds the bytes of `other`, without a copy if there are none before them.
+    #[inline]
+    pub(crate) fn append(&mut self, other: Self) {
+        if self.is_empty() {
+            *self = other;
+        } else {
+            self.push(&other);
+        }
+    }
+
+    /// Drops the first `count` bytes.
+    #[inline]
+    pub(crate) fn consume(&mut self, count: usize) {
+        if count < self.len() {
+            self.start += count;
+        } else {
+            self.clear();
+        }
+    }
+
+    /// Keeps the first `count` bytes.
+    pub(crate) fn truncate(&mut self, count: usize) {
+        if count == 0 {
+            self.clear();
+        } else {
+            self.bytes.truncate(self.start + count);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        mem::take(self)
+    }
+
+    /// Shows `reader` the queued bytes followed by `fresh`, and returns those that it did not
+    /// consume. With nothing queued, as is usual, `fresh` is read where it lies.
+    #[inline]
+    pub(crate) fn feed(mut self, fresh: &[u8], reader: impl FnOnce(&[u8]) -> usize) -> Self {
+        if self.is_empty() {
+            self.push(&fresh[reader(fresh)..]);
+        } else {
+            self.push(fresh);
+            self.consume(reader(&self));
+        }
+        self
+    }
+
+    #[inline]
+    pub(crate) fn reserve(&mut self, more: usize) {
+        if self.bytes.capacity() - self.bytes.len() < more {
+            self.grow(more);
+        }
+    }
+
+    fn grow(&mut self, more: usize) {
+        let mut bytes = POOL.with_borrow_mut(|pool| pool.take(self.len() + more));
+        bytes.extend_from_slice(self);
+        *self = Self { bytes, start: 0 };
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+impl fmt::Write for Buffer {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if self.bytes.capacity() != 0 {
+            recycle(mem::take(&mut self.bytes));
+        }
+    }
+}
+
+fn recycle(bytes: Vec<u8>) {
+    // While its thread ends the pool may be gone, and the memory is simply freed.
+    let _ = POOL.try_with(|pool| pool.borrow_mut().give(bytes));
+}
+
+struct Pool {
+    free: [Vec<Vec<u8>>; CLASSES],
+    bytes: usize,
+}
+
+impl Pool {
+    fn take(&mut self, needed: usize) -> Vec<u8> {
+        let capacity = needed.max(SMALLEST).next_power_of_two();
+        match self.class(capacity).and_then(Vec::pop) {
+            Some(bytes) => {
+                self.bytes -= bytes.capacity();
+                bytes
+            }
+            None => Vec::with_capacity(capacity),
+        }
+    }
+
+    fn give(&mut self, mut bytes: Vec<u8>) {
+        let total = self.bytes + bytes.capacity();
+        if let Some(class) = self.class(bytes.capacity()).filter(|_| total <= POOL_LIMIT) {
+            bytes.clear();
+            class.push(bytes);
+            self.bytes = total;
+        }
+    }
+
+    fn class(&mut self, capacity: usize) -> Option<&mut Vec<Vec<u8>>> {
+        self.free
+            .get_mut((capacity / SMALLEST).checked_ilog2()? as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn behaves_as_a_queue_and_holds_nothing_when_empty() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (mut buffer, mut model) = (Buffer::default(), Vec::new());
+        for _ in 0..1000 {
+            let fresh: Vec<u8> = (0..random.usize(..700)).map(|_| random.u8(..)).collect();
+            model.extend_from_slice(&fresh);
+            let count = random.usize(..900).min(model.len());
+            buffer = buffer.feed(&fresh, |seen| {
+                assert_eq!(seen, model);
+                count
+            });
+            model.drain(..count);
+            assert_eq!(*buffer, model);
+            assert_eq!(buffer.bytes.capacity() == 0, model.is_empty());
+        }
+    }
+
+    #[test]
+    fn the_pool_is_bounded() {
+        let mut buffers: Vec<Buffer> = (0..40).map(|_| Buffer::default()).collect();
+        buffers
+            .iter_mut()
+            .for_each(|buffer| buffer.reserve(1 << 20));
+        drop(buffers);
+        assert!(POOL.with_borrow(|pool| (1..=POOL_LIMIT).contains(&pool.bytes)));
+    }
+}

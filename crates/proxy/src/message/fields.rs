@@ -1,0 +1,160 @@
+//! Copying field lines from one hop to the next, and telling which of them must stay behind.
+
+use std::ops::Range;
+
+use throughline_parser::{Field, Known, tokens};
+use throughline_simd::{eq_ignore_case, eq_lowercase};
+
+use super::Buffer;
+
+/// Copies chosen fields as `name: value` lines ending in CRLF.
+///
+/// Neighbouring lines that already have that form, which is nearly all of them, move in one copy.
+pub(crate) struct FieldCopier<'a> {
+    from: &'a [u8],
+    to: &'a mut Buffer,
+    run: Range<usize>,
+}
+
+impl<'a> FieldCopier<'a> {
+    pub(crate) fn new(from: &'a [u8], to: &'a mut Buffer) -> Self {
+        Self {
+            from,
+            to,
+            run: 0..0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn copy(&mut self, field: &Field) {
+        let pair_at = |at: usize| self.from.get(at..at + 2);
+        let well_formed = field.value.start() == field.name.end() + 2
+            && pair_at(field.name.end()) == Some(b": ")
+            && pair_at(field.value.end()) == Some(b"\r\n");
+        if !well_formed {
+            return self.copy_with(field, field.value.of(self.from));
+        }
+        if self.run.end != field.name.start() {
+            self.flush();
+            self.run.start = field.name.start();
+        }
+        self.run.end = field.value.end() + 2;
+    }
+
+    /// Keeps the field's name and place, and gives it another value.
+    pub(crate) fn copy_with(&mut self, field: &Field, value: &[u8]) {
+        self.flush();
+        self.to
+            .push_all(&[field.name.of(self.from), b": ", value, b"\r\n"]);
+    }
+
+    #[inline]
+    pub(crate) fn finish(mut self) {
+        self.flush();
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.to.push(&self.from[self.run.clone()]);
+        self.run = 0..0;
+    }
+}
+
+/// The names that a head's `Connection` field declares to end at this hop (RFC 9110 §7.6.1).
+#[derive(Default)]
+pub(crate) struct Nominated<'a> {
+    /// The values of the `Connection` fields are searched again for each name; `of` bounds that.
+    head: Option<(&'a [u8], &'a [Field])>,
+}
+
+impl<'a> Nominated<'a> {
+    /// The most bytes of `Connection` values in one head.
+    const LIMIT: usize = 1024;
+
+    /// `None` if the list is too long to check every field against.
+    pub(crate) fn of(bytes: &'a [u8], fields: &'a [Field]) -> Option<Self> {
+        let size: usize = connection_values(bytes, fields).map(<[u8]>::len).sum();
+        (size <= Self::LIMIT).then_some(Self {
+            head: Some((bytes, fields)),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, field: &Field) -> bool {
+        self.head.is_some_and(|(bytes, fields)| {
+            let mut names = connection_values(bytes, fields).flat_map(tokens);
+            names.any(|name| eq_ignore_case(name, field.name.of(bytes)))
+        })
+    }
+}
+
+fn connection_values<'a>(bytes: &'a [u8], fields: &'a [Field]) -> impl Iterator<Item = &'a [u8]> {
+    let fields = fields
+        .iter()
+        .filter(|field| field.known == Known::Connection);
+    fields.map(|field| field.value.of(bytes))
+}
+
+/// Whether a gateway such as CGI or WSGI, which reads `_` and `-` alike, would take this name for
+/// one of the fields that the proxy vouches for.
+#[inline]
+pub(crate) fn imitates_ours(name: &[u8]) -> bool {
+    let begins = |ours: &[u8]| {
+        let fold = |&byte: &u8| {
+            if byte == b'_' {
+                b'-'
+            } else {
+                byte.to_ascii_lowercase()
+            }
+        };
+        name.iter()
+            .map(fold)
+            .take(ours.len())
+            .eq(ours.iter().copied())
+    };
+    name.contains(&b'_')
+        && (begins(b"x-forwarded-")
+            || [b"content-length".as_slice(), b"transfer-encoding"]
+                .iter()
+                .any(|ours| name.len() == ours.len() && begins(ours)))
+}
+
+/// Copies the trailer fields that may be passed on. Those that steer framing, routing or trust are
+/// not allowed there (RFC 9110 §6.5.1), and a recipient might merge them into the head.
+pub(crate) fn write_trailers(bytes: &[u8], fields: &[Field], to: &mut Buffer) {
+    let mut copier = FieldCopier::new(bytes, to);
+    for field in fields {
+        let name = field.name.of(bytes);
+        let harmless = matches!(field.known, Known::Other | Known::ETag);
+        if harmless && !imitates_ours(name) && !is_x_forwarded(name) {
+            copier.copy(field);
+        }
+    }
+    copier.finish();
+}
+
+#[inline]
+pub(crate) fn is_x_forwarded(name: &[u8]) -> bool {
+    name.get(..12)
+        .is_some_and(|start| start.eq_ignore_ascii_case(b"x-forwarded-"))
+}
+
+/// Whether a field is about one connection, or about framing, which each hop writes anew.
+#[inline]
+pub(crate) fn ends_at_this_hop(known: Known) -> bool {
+    use Known::{
+        Connection, ContentLength, KeepAlive, ProxyConnection, Te, TransferEncoding, Upgrade,
+    };
+    matches!(
+        known,
+        Connection | KeepAlive | ProxyConnection | Te | Upgrade | ContentLength | TransferEncoding
+    )
+}
+
+/// Whether a media type or range is that of server-sent events.
+#[inline]
+pub(crate) fn names_event_stream(media: &[u8]) -> bool {
+    media
+        .get(..17)
+        .is_some_and(|start| eq_lowercase(start, b"text/event-stream"))
+}

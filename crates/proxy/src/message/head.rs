@@ -1,0 +1,63 @@
+//! The head of a request: spans into the bytes that a client sent.
+
+use throughline_parser::{Field, Known, Method, Version};
+use throughline_simd::eq_lowercase;
+
+/// What is known in advance about the size of a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BodyLength {
+    /// There is no body, and nothing to say about one.
+    Absent,
+    Known(u64),
+    /// The body ends when its sender says so.
+    Unknown,
+    /// What follows is not HTTP: the connection has switched protocols.
+    Tunnel,
+}
+
+impl BodyLength {
+    pub(crate) fn is_empty(self) -> bool {
+        matches!(self, Self::Absent | Self::Known(0))
+    }
+}
+
+/// A request head whose syntax and framing have been checked.
+pub(crate) struct RequestHead<'a> {
+    pub(crate) method: Method,
+    pub(crate) method_text: &'a [u8],
+    /// The path and query, or `*`.
+    pub(crate) target: &'a [u8],
+    /// Only HTTP/1.0 may leave it out.
+    pub(crate) host: Option<&'a [u8]>,
+    pub(crate) version: Version,
+    pub(crate) body: BodyLength,
+    pub(crate) expects_continue: bool,
+    pub(crate) offers_upgrade: bool,
+    /// Whether `Connection` names further fields that end at this hop.
+    pub(crate) nominates_fields: bool,
+    /// What the spans of `fields` point into.
+    pub(crate) bytes: &'a [u8],
+    pub(crate) fields: &'a [Field],
+}
+
+impl<'a> RequestHead<'a> {
+    pub(crate) fn values(&self, known: Known) -> impl DoubleEndedIterator<Item = &'a [u8]> {
+        let fields = self.fields.iter().filter(move |field| field.known == known);
+        fields.map(|field| field.value.of(self.bytes))
+    }
+
+    /// The first value of the field with this lower-case name.
+    pub(crate) fn value_of(&self, name: &[u8]) -> Option<&'a [u8]> {
+        let field = self
+            .fields
+            .iter()
+            .find(|field| eq_lowercase(field.name.of(self.bytes), name))?;
+        Some(field.value.of(self.bytes))
+    }
+
+    pub(crate) fn cookie(&self, name: &[u8]) -> Option<&'a [u8]> {
+        self.values(Known::Cookie)
+            .flat_map(|value| value.split(|&byte| byte == b';'))
+            .find_map(|pair| pair.trim_ascii().strip_prefix(name)?.strip_prefix(b"="))
+    }
+}

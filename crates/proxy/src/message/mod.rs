@@ -1,0 +1,19 @@
+//! Requests and responses as the engine sees them, whichever version of HTTP carried them.
+
+mod buffer;
+mod fields;
+mod head;
+mod refusal;
+mod response;
+
+pub(crate) use buffer::Buffer;
+pub(crate) use fields::{
+    FieldCopier, Nominated, ends_at_this_hop, imitates_ours, is_x_forwarded, names_event_stream,
+    write_trailers,
+};
+pub(crate) use head::{BodyLength, RequestHead};
+pub(crate) use refusal::Refusal;
+pub(crate) use response::{Part, Response, ResponseHead, reason_phrase};
+
+/// How many bytes of a body may wait at each step of its way before the step behind it pauses.
+pub(crate) const WINDOW: usize = 64 * 1024;

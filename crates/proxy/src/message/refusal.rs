@@ -1,0 +1,91 @@
+//! The reasons for which the proxy answers a request itself, and what it then says.
+
+use throughline_parser::Error;
+
+/// Why a request got no response from a backend.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refusal {
+    Malformed(Error),
+    Truncated,
+    ConnectionOptions,
+    Connect,
+    BodyTooLarge,
+    HeadTooSlow,
+    BodyTooSlow,
+    TooManyClients,
+    NoRoute,
+    NoServer,
+    QueueFull,
+    ConnectRefused,
+    ConnectTimeout,
+    ConnectionLost,
+    BadResponse,
+    ResponseTimeout,
+}
+
+/// The words for one [`Refusal`].
+pub(crate) struct Verdict {
+    pub(crate) status: u16,
+    /// One line for the body. It never quotes the request.
+    pub(crate) cause: &'static str,
+    /// The `error` of `Proxy-Status` (RFC 9209 §2.3).
+    pub(crate) proxy_error: &'static str,
+    /// Its place in [`Refusal::REASONS`].
+    pub(crate) reason: usize,
+}
+
+impl Refusal {
+    /// The values of the `reason` label.
+    pub(crate) const REASONS: [&str; 17] = [
+        "malformed",
+        "target_too_long",
+        "head_too_large",
+        "unsupported",
+        "body_too_large",
+        "head_timeout",
+        "body_timeout",
+        "too_many_clients",
+        "no_route",
+        "no_server",
+        "queue_full",
+        "connect_failed",
+        "connect_timeout",
+        "connection_lost",
+        "bad_response",
+        "response_timeout",
+        "truncated",
+    ];
+
+    #[rustfmt::skip]
+    pub(crate) fn verdict(self) -> Verdict {
+        const REQUEST: &str = "http_request_error";
+        let (status, reason, proxy_error, cause) = match self {
+            Self::Malformed(error) => {
+                let reason = match error.status() {
+                    414 => "target_too_long",
+                    431 => "head_too_large",
+                    501 | 505 => "unsupported",
+                    _ => "malformed",
+                };
+                (error.status(), reason, REQUEST, error.kind().message())
+            }
+            Self::Truncated => (400, "truncated", REQUEST, "the connection ended in the middle of the request"),
+            Self::ConnectionOptions => (400, "malformed", REQUEST, "the Connection field is too long"),
+            Self::Connect => (405, "unsupported", REQUEST, "CONNECT is not supported"),
+            Self::BodyTooLarge => (413, "body_too_large", REQUEST, "the request body is too large"),
+            Self::HeadTooSlow => (408, "head_timeout", REQUEST, "the request head arrived too slowly"),
+            Self::BodyTooSlow => (408, "body_timeout", REQUEST, "the request body arrived too slowly"),
+            Self::TooManyClients => (503, "too_many_clients", "connection_limit_reached", "too many client connections"),
+            Self::NoRoute => (404, "no_route", "destination_not_found", "no route matches the request"),
+            Self::NoServer => (503, "no_server", "destination_unavailable", "no server is available"),
+            Self::QueueFull => (503, "queue_full", "connection_limit_reached", "too many requests are waiting for a server"),
+            Self::ConnectRefused => (502, "connect_failed", "connection_refused", "could not connect to the server"),
+            Self::ConnectTimeout => (504, "connect_timeout", "connection_timeout", "connecting to the server took too long"),
+            Self::ConnectionLost => (502, "connection_lost", "connection_terminated", "the connection to the server ended before the response"),
+            Self::BadResponse => (502, "bad_response", "http_protocol_error", "the server's response was malformed"),
+            Self::ResponseTimeout => (504, "response_timeout", "http_response_timeout", "the server did not respond in time"),
+        };
+        let reason = Self::REASONS.iter().position(|known| *known == reason).unwrap_or_default();
+        Verdict { status, cause, proxy_error, reason }
+    }
+}

@@ -1,0 +1,276 @@
+//! One turn of a worker's event loop: read what is ready, decide, and write what that produced.
+//!
+//! Sockets and the clock are behind [`Network`], so the simulation runs this same code.
+
+use std::io::{self, ErrorKind};
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::config::Listener;
+use crate::engine::{Command, Engine, Handover, LinkId, SessionId};
+use crate::h1::{Clients, Parting};
+use crate::message::{Refusal, WINDOW};
+use crate::snapshot::{Address, Snapshot};
+
+/// The most that one read takes from a backend.
+const BACKEND_READ: usize = 2 * WINDOW;
+
+/// Names a socket by what is on its other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Peer {
+    Client(SessionId),
+    Backend(LinkId),
+}
+
+/// A worker's sockets. No call blocks. A socket that is new, that a call left with nothing more to
+/// give or take, or that filled the buffer of a read, is named to [`Worker::handle_ready`] when it
+/// is worth trying again.
+pub(crate) trait Network {
+    type Socket;
+
+    fn now(&self) -> Instant;
+    fn attach(&mut self, peer: Peer, socket: Self::Socket) -> io::Result<()>;
+    fn connect(&mut self, link: LinkId, address: &Address) -> io::Result<()>;
+    /// `WouldBlock` while the connection is still being made.
+    fn connected(&mut self, link: LinkId) -> io::Result<()>;
+    fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize>;
+    fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize>;
+    /// Whether the last write left bytes behind.
+    fn is_backed_up(&mut self, peer: Peer) -> bool;
+    /// Has the socket named in the next turn.
+    fn retry(&mut self, peer: Peer);
+    fn quick_ack(&mut self, link: LinkId);
+    fn shutdown(&mut self, peer: Peer);
+    fn close(&mut self, peer: Peer, reset: bool);
+    /// Sends mail to another worker, with the socket of a link if one is named.
+    fn hand(&mut self, to: usize, handover: Box<Handover>, socket_of: Option<LinkId>);
+}
+
+pub(crate) struct Worker<N> {
+    pub(crate) network: N,
+    engine: Engine,
+    clients: Clients,
+    scratch: Box<[u8]>,
+}
+
+impl<N: Network> Worker<N> {
+    pub(crate) fn new(index: usize, snapshot: &Snapshot, network: N, seed: u64) -> Self {
+        Self {
+            engine: Engine::new(index, snapshot, network.now(), seed),
+            clients: Clients::new(Arc::clone(&snapshot.config)),
+            scratch: vec![0; BACKEND_READ].into(),
+            network,
+        }
+    }
+
+    /// Begins a turn. The `handle_*` calls follow, and then [`Self::finish_turn`].
+    pub(crate) fn begin_turn(&mut self) -> Instant {
+        self.engine.set_now(self.network.now());
+        self.engine.now()
+    }
+
+    pub(crate) fn handle_snapshot(&mut self, snapshot: &Snapshot) {
+        self.engine.configure(snapshot);
+        self.clients
+            .configure(Arc::clone(&snapshot.config), self.engine.now());
+    }
+
+    pub(crate) fn handle_drain(&mut self) {
+        self.clients.drain(self.engine.now());
+    }
+
+    /// Takes on a client; with a `refusal`, only to tell it that.
+    pub(crate) fn handle_accept(
+        &mut self,
+        socket: N::Socket,
+        peer: IpAddr,
+        listener: Rc<Listener>,
+        refusal: Option<Refusal>,
+    ) {
+        let session = self.engine.open_session(peer, listener);
+        self.clients.accept(session, refusal, &mut self.engine);
+        if self.network.attach(Peer::Client(session), socket).is_err() {
+            self.close_client(session);
+        }
+    }
+
+    pub(crate) fn handle_handover(&mut self, handover: Handover, socket: Option<N::Socket>) {
+        if let Some(link) = self.engine.handle_handover(handover) {
+            let socket = socket.ok_or_else(|| ErrorKind::NotConnected.into());
+            if let Err(error) =
+                socket.and_then(|socket| self.network.attach(Peer::Backend(link), socket))
+            {
+                self.engine.handle_end(link, Some(error));
+            }
+        }
+    }
+
+    pub(crate) fn handle_ready(&mut self, peer: Peer) {
+        match peer {
+            Peer::Client(session) => self.read_client(session),
+            Peer::Backend(link) => self.read_backend(link),
+        }
+    }
+
+    /// Acts on the deadlines that have passed, and writes all that this turn has produced.
+    pub(crate) fn finish_turn(&mut self) -> Instant {
+        self.engine.handle_alarms();
+        self.clients.handle_alarms(&mut self.engine);
+        // Reading may have taken a while, and requests are timed from when they are written.
+        self.engine.set_now(self.network.now());
+        while self.engine.has_work() {
+            // Backends first, so that they work while the clients are written to.
+            self.engine.dispatch();
+            while let Some(command) = self.engine.poll_command() {
+                self.carry_out(command);
+            }
+            while let Some(session) = self.engine.poll_woken() {
+                self.serve_client(session);
+            }
+        }
+        self.engine.now()
+    }
+
+    pub(crate) fn next_alarm(&self) -> Option<Instant> {
+        self.engine
+            .next_alarm()
+            .into_iter()
+            .chain(self.clients.next_alarm())
+            .min()
+    }
+
+    pub(crate) fn client_count(&self) -> usize {
+        self.engine.session_count()
+    }
+
+    /// Counts a client that was closed without a word.
+    pub(crate) fn count_refusal(&self, refusal: Refusal) {
+        self.engine.count_refusal(refusal);
+    }
+
+    pub(crate) fn close_clients(&mut self) {
+        for session in self.clients.sessions().collect::<Vec<_>>() {
+            self.close_client(session);
+        }
+    }
+
+    fn read_client(&mut self, session: SessionId) {
+        let peer = Peer::Client(session);
+        if self.network.is_backed_up(peer) {
+            self.engine.wake(session);
+        }
+        if !self.clients.may_read(session, &self.engine) {
+            return;
+        }
+        match self.network.read(peer, &mut self.scratch[..WINDOW]) {
+            Ok(count) => {
+                self.clients
+                    .handle_read(session, &self.scratch[..count], &mut self.engine)
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(_) => self.close_client(session),
+        }
+    }
+
+    fn serve_client(&mut self, session: SessionId) {
+        let peer = Peer::Client(session);
+        loop {
+            let output = self.clients.poll_output(session, &mut self.engine);
+            let length = output.len();
+            if length == 0 {
+                break;
+            }
+            match self.network.write(peer, output) {
+                Ok(count) => {
+                    self.clients
+                        .handle_written(session, count, &mut self.engine);
+                    if count < length {
+                        break;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(_) => return self.close_client(session),
+            }
+        }
+        match self.clients.poll_parting(session, &mut self.engine) {
+            Some(Parting::Close) => return self.close_client(session),
+            Some(Parting::Shutdown) => self.network.shutdown(peer),
+            None => {}
+        }
+        if self.clients.resumes_reading(session, &self.engine) {
+            self.network.retry(peer);
+        }
+    }
+
+    fn close_client(&mut self, session: SessionId) {
+        let reset = self.clients.remove(session, &mut self.engine);
+        self.network.close(Peer::Client(session), reset);
+    }
+
+    fn read_backend(&mut self, link: LinkId) {
+        let peer = Peer::Backend(link);
+        if self.engine.is_connecting(link) {
+            match self.network.connected(link) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                outcome => self.engine.handle_connected(link, outcome),
+            }
+        }
+        if self.network.is_backed_up(peer) {
+            self.engine.ask_to_write(link);
+        }
+        if !self.engine.may_read(link) {
+            return;
+        }
+        match self.network.read(peer, &mut self.scratch) {
+            Ok(0) => self.engine.handle_end(link, None),
+            Ok(count) => self.engine.handle_read(link, &self.scratch[..count]),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => self.engine.handle_end(link, Some(error)),
+        }
+    }
+
+    fn write_backend(&mut self, link: LinkId) {
+        loop {
+            let output = self.engine.link_output(link);
+            let length = output.len();
+            if length == 0 {
+                return;
+            }
+            match self.network.write(Peer::Backend(link), output) {
+                Ok(count) => {
+                    self.engine.handle_written(link, count);
+                    if count < length {
+                        return;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => return self.engine.handle_write_failure(link),
+            }
+        }
+    }
+
+    fn carry_out(&mut self, command: Command) {
+        match command {
+            Command::Connect(link, server) => {
+                if let Err(error) = self.network.connect(link, &server.address) {
+                    self.engine.handle_connected(link, Err(error));
+                }
+            }
+            Command::Write(link) => self.write_backend(link),
+            Command::Read(link) => self.network.retry(Peer::Backend(link)),
+            Command::QuickAck(link) => self.network.quick_ack(link),
+            Command::Shutdown(link) => self.network.shutdown(Peer::Backend(link)),
+            Command::Close(link) => {
+                self.network.close(Peer::Backend(link), false);
+                self.engine.handle_closed(link);
+            }
+            Command::Hand {
+                to,
+                handover,
+                socket_of,
+            } => self.network.hand(to, handover, socket_of),
+        }
+    }
+}
