@@ -7,11 +7,20 @@ use clap::{Args, Parser, Subcommand};
 use super::Failure;
 use super::source::Source;
 
+const EXAMPLES: &str = "\
+Examples:
+  throughline demo
+  throughline --listen 127.0.0.1:8080 --to 127.0.0.1:3000 127.0.0.1:3001
+  throughline check proxy.toml
+  throughline --config proxy.toml
+
+SIGTERM or Ctrl-C lets the requests in flight finish; a second one stops at once.";
+
 #[derive(Parser)]
-#[command(version, about, subcommand_precedence_over_arg = true)]
+#[command(version, about, after_help = EXAMPLES, subcommand_precedence_over_arg = true)]
 pub(super) struct Arguments {
     #[command(subcommand)]
-    pub(super) command: Command,
+    pub(super) command: Option<Command>,
     #[command(flatten)]
     pub(super) source: Source,
 }
@@ -20,6 +29,8 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Check a configuration without opening any socket
     Check(Check),
+    /// Run the proxy before two built-in backends on loopback, and print what to try
+    Demo,
 }
 
 #[derive(Args)]

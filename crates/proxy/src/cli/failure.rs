@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use throughline::ConfigError;
 
-#[allow(dead_code)]
 pub(super) enum Failure {
     /// The arguments or the configuration are at fault, so trying again will not help.
     Usage(String),
@@ -14,7 +13,6 @@ pub(super) enum Failure {
     Interrupted(u8),
 }
 
-#[allow(dead_code)]
 impl Failure {
     pub(super) fn cannot(action: &str, error: &io::Error) -> Self {
         Self::Start(format!("cannot {action}: {error}"))

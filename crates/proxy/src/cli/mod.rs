@@ -1,7 +1,10 @@
 //! Runs the command that the arguments ask for, and turns its outcome into an exit code.
 
 mod arguments;
+mod demo;
 mod failure;
+mod log;
+mod serve;
 mod source;
 
 use std::fmt::Display;
@@ -9,18 +12,27 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use throughline::Proxy;
 
 use arguments::{Arguments, Command};
 use failure::Failure;
 
 pub(crate) fn main() -> ExitCode {
     let Arguments { command, source } = Arguments::parse();
-    let Command::Check(check) = command;
-    let outcome = check.source(source).and_then(|source| {
-        let (_, origin) = source.load()?;
-        print(format_args!("{origin}: the configuration is valid"));
-        Ok(())
-    });
+    let outcome = match command {
+        None => source
+            .load()
+            .and_then(|(config, _)| serve::serve(config.log_level(), || Proxy::start(config))),
+        Some(Command::Check(check)) => check.source(source).and_then(|source| {
+            let (_, origin) = source.load()?;
+            print(format_args!("{origin}: the configuration is valid"));
+            Ok(())
+        }),
+        Some(Command::Demo) if source.is_given() => Err(Failure::Usage(
+            "demo takes no --config, --listen or --to".into(),
+        )),
+        Some(Command::Demo) => demo::run(),
+    };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

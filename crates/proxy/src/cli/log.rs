@@ -1,0 +1,162 @@
+//! Writes the log to standard error from a thread of its own, so that a stuck pipe stalls no worker.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
+
+/// The lines that may wait for the writer. Those that do not fit are dropped and counted.
+const QUEUE_LINES: usize = 4096;
+
+/// How long an exit waits for a reader that may never read.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The running log. Dropping it flushes it.
+pub(super) struct Log(Arc<Queue>);
+
+impl Log {
+    /// Installs the process's subscriber.
+    pub(super) fn start(level: LevelFilter) -> io::Result<Self> {
+        let queue = Queue::start(io::stderr(), QUEUE_LINES)?;
+        let lines = tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .with_target(false)
+            .with_writer(Arc::clone(&queue));
+        // The libraries' own tracing would bury ours.
+        let filter = Targets::new()
+            .with_default(level.min(LevelFilter::WARN))
+            .with_target("throughline", level);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(filter)
+            .try_init()
+            .map_err(io::Error::other)?;
+        Ok(Self(queue))
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.0.wait_until_written(FLUSH_TIMEOUT);
+    }
+}
+
+enum Message {
+    Line(Vec<u8>),
+    /// Answered once everything before it is written.
+    Flush(SyncSender<()>),
+}
+
+struct Queue {
+    messages: SyncSender<Message>,
+    dropped: Arc<AtomicU64>,
+}
+
+impl Queue {
+    fn start(output: impl Write + Send + 'static, lines: usize) -> io::Result<Arc<Self>> {
+        let (messages, inbox) = mpsc::sync_channel(lines);
+        let dropped = Arc::new(AtomicU64::new(0));
+        let queue = Arc::new(Self {
+            messages,
+            dropped: Arc::clone(&dropped),
+        });
+        thread::Builder::new()
+            .name("log".into())
+            .spawn(move || copy(&inbox, &dropped, output))?;
+        Ok(queue)
+    }
+
+    fn wait_until_written(&self, timeout: Duration) -> bool {
+        let deadline = Instant::now() + timeout;
+        let (done, written) = mpsc::sync_channel(1);
+        // The standard channel has no send with a timeout.
+        while self
+            .messages
+            .try_send(Message::Flush(done.clone()))
+            .is_err()
+        {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+        written
+            .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            .is_ok()
+    }
+}
+
+/// The subscriber writes each event whole, in one call.
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        if self
+            .messages
+            .try_send(Message::Line(line.to_vec()))
+            .is_err()
+        {
+            self.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Write errors are ignored: the log is the only place where they could be reported.
+fn copy(inbox: &Receiver<Message>, dropped: &AtomicU64, mut output: impl Write) {
+    for message in inbox {
+        let count = dropped.swap(0, Ordering::Relaxed);
+        if count > 0 {
+            let note = format!("dropped {count} log lines, as standard error was not keeping up\n");
+            let _ = output.write_all(note.as_bytes());
+        }
+        match message {
+            Message::Line(line) => drop(output.write_all(&line)),
+            Message::Flush(done) => drop(done.send(())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+
+    #[test]
+    fn a_stuck_reader_blocks_nobody_and_every_line_is_written_or_counted() {
+        const LINES: u64 = 1_000;
+        let (mut reader, writer) = io::pipe().unwrap();
+        let queue = Queue::start(writer, LINES as usize / 2).unwrap();
+        // Far more than the pipe and the queue hold together.
+        let line = format!("{}\n", "x".repeat(8 << 10));
+        for _ in 0..LINES {
+            (&*queue).write_all(line.as_bytes()).unwrap();
+        }
+        assert!(!queue.wait_until_written(Duration::from_millis(10)));
+
+        let reading = thread::spawn(move || {
+            let mut text = String::new();
+            reader.read_to_string(&mut text).map(|_| text)
+        });
+        assert!(queue.wait_until_written(Duration::from_secs(60)));
+        drop(queue);
+        let text = reading.join().unwrap().unwrap();
+        let written = text.lines().filter(|line| line.starts_with('x')).count() as u64;
+        let counts = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("dropped ")?.split(' ').next());
+        let dropped: u64 = counts.map(|count| count.parse::<u64>().unwrap()).sum();
+        assert!(dropped > 0);
+        assert_eq!(written + dropped, LINES);
+    }
+}
