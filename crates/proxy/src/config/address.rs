@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 
 use super::setting::{Result, Setting};
-use super::{ListenAddress, ServerAddress};
+use super::{ListenAddress, Listener, ServerAddress};
 
 const HTTP_PORT: u16 = 80;
 
@@ -87,10 +87,15 @@ impl ListenAddress {
     }
 
     /// Whether connections to `server` would arrive here, as far as the file alone can tell.
-    pub(super) fn receives(&self, server: &ServerAddress) -> bool {
+    pub(super) fn receives(&self, server: &ServerAddress, all: &[Listener]) -> bool {
         let reaches = |own: &SocketAddr, to: SocketAddr| {
             let is_local = to.ip().is_loopback() || to.ip().is_unspecified();
-            same_port(own, &to) && (own.ip() == to.ip() || own.ip().is_unspecified() && is_local)
+            // `[::]` takes IPv4 too, unless IPv4 has a listener of its own on that port.
+            let is_twin = |other: &Listener| matches!(&other.address, Self::Tcp(other) if same_port(other, &to));
+            let takes_family =
+                own.is_ipv4() == to.is_ipv4() || own.is_ipv6() && !all.iter().any(is_twin);
+            own.port() == to.port()
+                && (own.ip() == to.ip() || own.ip().is_unspecified() && is_local && takes_family)
         };
         match (self, server) {
             (Self::Tcp(own), ServerAddress::Tcp(to)) => reaches(own, *to),

@@ -119,7 +119,10 @@ fn server_list(list: &Setting, pool: Pool, listeners: &[Listener]) -> Result<Vec
                 "{address} is listed twice; list it once, with a `weight` for a larger share"
             )));
         }
-        if let Some(own) = listeners.iter().find(|own| own.address.receives(address)) {
+        if let Some(own) = listeners
+            .iter()
+            .find(|own| own.address.receives(address, listeners))
+        {
             return Err(item.error(format_args!(
                 "{address} is this proxy's own listener on {}, so requests would loop; \
                  expected the address of a backend",

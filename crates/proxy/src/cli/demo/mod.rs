@@ -67,7 +67,7 @@ Try these in another terminal.
     curl -N http://{address}/events
   A slow request holds up nobody else:
     curl http://{address}/slow & curl http://{address}/
-  Under load, many clients share few backend connections:
+  Put it under load, then see its connections and how deep it pipelined:
     wrk -c 256 -d 5s http://{address}/
     curl http://{admin}/metrics
 

@@ -147,6 +147,7 @@ fn settings_that_contradict_each_other_are_refused() {
         [[listener]] | address = '0.0.0.0:8080' => already taken
         [admin] | address = '127.0.0.1:8080' => admin.address: 127.0.0.1:8080 is already taken
         [[listener]] | address = '0.0.0.0:3000' => this proxy's own listener on 0.0.0.0:3000
+        [[listener]] | address = '[::]:3000' => this proxy's own listener on [::]:3000
         [[route]] | name = 'a' | [[route]] | name = 'a' => a name that no other route has
         [[route]] | prefix = '/a' | exact = '/a' => not both
         safe = [{ exact = '/a', ends_with = 'a' }] => only one of
