@@ -1,1 +1,42 @@
-//! End-to-end tests of the proxy over real sockets.
+//! A harness for testing the proxy over real sockets, one step at a time.
+//!
+//! A test starts a [`Backend`] and a [`Proxy`] before it, then speaks for both the [`Client`] and
+//! the server:
+//!
+//! ```text
+//! let backend = Backend::start();
+//! let proxy = Proxy::before(&backend, "retries = 1");
+//! let mut client = proxy.get("/page");
+//! backend.expect("GET /page").reset();
+//! backend.expect("GET /page").ok("second try");
+//! client.expect_ok("second try");
+//! ```
+//!
+//! Every step blocks until it has happened and panics after [`PATIENCE`], so no test depends on
+//! speed. To show that something was *not* sent, call [`Proxy::settle`] and then
+//! [`Backend::expect_nothing`]. Where only the outcome matters, an [`Origin`] answers by itself.
+//!
+//! Messages are read with `httparse`, so that a fault in our parser cannot hide itself.
+
+mod backend;
+mod client;
+mod exchange;
+mod log;
+mod message;
+mod metrics;
+mod origin;
+mod port;
+mod proxy;
+mod wait;
+mod wire;
+
+pub use backend::Backend;
+pub use client::{Client, request};
+pub use exchange::Exchange;
+pub use log::logged_about;
+pub use message::{Message, chunk};
+pub use origin::Origin;
+pub use port::Port;
+pub use proxy::{Proxy, Setup};
+pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wire::FLOOD_LIMIT;

@@ -1,0 +1,103 @@
+//! Workers allocate nothing for keep-alive requests in steady state.
+//!
+//! This is a binary of its own because it replaces the global allocator.
+
+#![cfg(target_os = "linux")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use throughline_tests::{Client, Origin, Proxy, chunk, request};
+
+/// How many rounds buffers and queues get to reach their final sizes.
+const ROUNDS: usize = 12;
+const REQUESTS_PER_ROUND: usize = 384;
+
+static BY_WORKERS: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Counting;
+
+// SAFETY: every call goes unchanged to the system allocator. The trait's own `realloc` and
+// `alloc_zeroed` call `alloc`, so they are counted too.
+#[expect(unsafe_code, reason = "an allocator cannot be written without it")]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // The kernel is asked for the name because `thread::current` may itself allocate.
+        let mut name = [0_u8; 16];
+        // SAFETY: PR_GET_NAME writes at most 16 bytes.
+        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        if name.starts_with(b"worker") {
+            BY_WORKERS.fetch_add(1, Ordering::Relaxed);
+        }
+        // SAFETY: the caller keeps the contract of `alloc`.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: `pointer` came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// Has each of `clients` send `request`, `depth` at a time, until a whole round allocates nothing.
+fn assert_steady(origin: Origin, settings: &str, request: &str, clients: usize, depth: usize) {
+    // There is one counter, so there may be only one proxy.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+
+    let allocations = || BY_WORKERS.load(Ordering::Relaxed);
+    let at_start = allocations();
+    let proxy = Proxy::before(&origin, settings);
+    let mut clients: Vec<Client> = (0..clients).map(|_| proxy.client()).collect();
+    let batch = request.repeat(depth);
+
+    let mut counts = Vec::new();
+    while counts.last() != Some(&0) {
+        assert!(
+            counts.len() < ROUNDS,
+            "allocations per {REQUESTS_PER_ROUND} requests: {counts:?}"
+        );
+        let before = allocations();
+        for _ in 0..REQUESTS_PER_ROUND / (clients.len() * depth) {
+            clients.iter_mut().for_each(|client| client.send(&batch));
+            for client in &mut clients {
+                (0..depth).for_each(|_| drop(client.expect_ok("hello")));
+            }
+        }
+        counts.push(allocations() - before);
+    }
+    assert!(
+        allocations() > at_start,
+        "the counter has never seen a worker"
+    );
+}
+
+fn page() -> String {
+    request(
+        "GET /page?q=1",
+        &["Connection: keep-alive", "Accept: */*", "Cookie: a=b"],
+        "",
+    )
+}
+
+#[test]
+fn sequential_requests_allocate_nothing() {
+    assert_steady(Origin::named("hello"), "", &page(), 1, 1);
+}
+
+#[test]
+fn pipelined_requests_of_several_clients_allocate_nothing() {
+    let settings = "max_connections = 1\npipeline = 'on'\npipeline_stall = '1h'";
+    assert_steady(Origin::named("hello"), settings, &page(), 4, 8);
+}
+
+#[test]
+fn small_posts_with_chunked_responses_allocate_nothing() {
+    let head = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+    let origin = Origin::answering(move |_| head.to_owned() + &chunk("hello") + &chunk(""));
+    assert_steady(origin, "", &request("POST /form", &[], "name=value"), 1, 1);
+}

@@ -1,0 +1,81 @@
+//! The admin endpoint and what its metrics count.
+
+use throughline_tests::{Origin, Proxy, Setup, wait_until};
+
+use crate::scenes::{ONE_PIPELINE, pipeline, start};
+
+#[test]
+fn healthz_answers_while_every_server_is_dead() {
+    let (proxy, backend) = start("");
+    backend.kill();
+    assert_eq!(proxy.admin("/healthz").status(), 200);
+    assert_eq!(proxy.admin("/no-such-page").status(), 404);
+}
+
+#[test]
+fn the_admin_paths_are_ordinary_paths_on_a_listener() {
+    let origin = Origin::echoing();
+    let proxy = Proxy::before(&origin, "");
+    proxy.get("/metrics").expect_ok("/metrics");
+}
+
+#[test]
+fn requests_are_counted_by_route_upstream_and_status_class() {
+    let (proxy, backend) = start(
+        "[[route]]\nname = 'api'\nprefix = '/api'\nupstream = 'app'
+         [[route]]\nname = 'site'\nupstream = 'app'",
+    );
+    for (target, status) in [
+        ("/api", 200),
+        ("/api", 201),
+        ("/api", 404),
+        ("/secret-path", 500),
+    ] {
+        let mut client = proxy.get(target);
+        backend.next_request().reply(status, &[], "");
+        client.expect(status);
+    }
+    backend.kill();
+    proxy.get("/").expect(502);
+
+    proxy.await_metric(
+        r#"requests_total{route="api",upstream="app",status="2xx"}"#,
+        2,
+    );
+    proxy.await_metric(r#"requests_total{route="api",status="4xx"}"#, 1);
+    proxy.await_metric(r#"requests_total{route="site",status="5xx"}"#, 2);
+    proxy.await_metric("requests_total", 5);
+    assert!(!proxy.admin("/metrics").text().contains("secret-path"));
+}
+
+#[test]
+fn the_counts_of_all_workers_are_summed() {
+    let origin = Origin::echoing();
+    let proxy = Setup::before(&[&origin]).workers(3).start("");
+    let mut clients: Vec<_> = (0..20).map(|_| proxy.get("/")).collect();
+    for client in &mut clients {
+        client.expect(200);
+    }
+    proxy.await_metric("requests_total", 20);
+    proxy.await_metric("client_connections", 20);
+    proxy.await_health(&origin, true);
+
+    drop(clients);
+    proxy.await_metric("client_connections", 0);
+}
+
+#[test]
+fn a_pipeline_shows_in_the_gauges_and_the_depth_histogram() {
+    let (proxy, backend) = start(ONE_PIPELINE);
+    let labels = format!(r#"{{upstream="app",server="{backend}"}}"#);
+    let (_clients, exchanges) = pipeline(&proxy, &backend, ["/a", "/b", "/c"]);
+    proxy.await_metric(&format!("backend_connections{labels}"), 1);
+    proxy.await_metric(&format!("backend_requests_in_flight{labels}"), 3);
+
+    for exchange in exchanges {
+        exchange.echo();
+    }
+    proxy.await_metric(&format!("backend_requests_in_flight{labels}"), 0);
+    let depth = |part: &str| proxy.metric(&format!("pipeline_depth_{part}{labels}"));
+    wait_until("a mean depth over one", || depth("sum") > depth("count"));
+}

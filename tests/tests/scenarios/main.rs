@@ -1,0 +1,29 @@
+//! What clients and servers see of the proxy, one module a topic.
+
+mod admin;
+mod announced_close;
+mod balancing;
+mod client_order;
+mod departed_clients;
+mod drain;
+mod fields;
+mod framing;
+mod health;
+mod idle_connections;
+mod limits;
+mod misframing;
+mod pipelining;
+mod pool;
+mod probes;
+mod refusals;
+mod rescue;
+mod responses;
+mod retries;
+mod reuse;
+mod routes;
+mod scenes;
+mod sockets;
+mod streaming;
+mod timeouts;
+mod tunnels;
+mod workers;
