@@ -10,6 +10,8 @@ mod message;
 mod net;
 mod proxy;
 mod route;
+#[cfg(test)]
+mod sim;
 mod snapshot;
 mod store;
 mod telemetry;

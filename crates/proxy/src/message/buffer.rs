@@ -13,7 +13,7 @@ const POOL_LIMIT: usize = 16 << 20;
 
 thread_local! {
     static POOL: RefCell<Pool> = const {
-        RefCell::new(Pool { free: [const { Vec::new() }; CLASSES], bytes: 0 })
+        RefCell::new(Pool { free: [const { Vec::new() }; CLASSES], bytes: 0, lent: 0 })
     };
 }
 
@@ -26,6 +26,12 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
+    /// The memory that this thread's buffers hold.
+    #[cfg(test)]
+    pub(crate) fn bytes_in_use() -> usize {
+        POOL.with_borrow(|pool| pool.lent)
+    }
+
     #[inline]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.reserve(bytes.len());
@@ -155,11 +161,14 @@ fn recycle(bytes: Vec<u8>) {
 struct Pool {
     free: [Vec<Vec<u8>>; CLASSES],
     bytes: usize,
+    /// The capacity of all buffers in use.
+    lent: usize,
 }
 
 impl Pool {
     fn take(&mut self, needed: usize) -> Vec<u8> {
         let capacity = needed.max(SMALLEST).next_power_of_two();
+        self.lent += capacity;
         match self.class(capacity).and_then(Vec::pop) {
             Some(bytes) => {
                 self.bytes -= bytes.capacity();
@@ -170,6 +179,7 @@ impl Pool {
     }
 
     fn give(&mut self, mut bytes: Vec<u8>) {
+        self.lent = self.lent.saturating_sub(bytes.capacity());
         let total = self.bytes + bytes.capacity();
         if let Some(class) = self.class(bytes.capacity()).filter(|_| total <= POOL_LIMIT) {
             bytes.clear();

@@ -1,0 +1,63 @@
+//! A seeded simulation of whole workers, from the bytes of clients to the bytes of servers, on a
+//! virtual clock. Only the sockets are imitated.
+//!
+//! Every run asserts that:
+//!
+//! - each response is the client's own, in its order, and a cut one never looks whole;
+//! - nothing is executed twice, pipelined or overtaken unless its kind allows that;
+//! - no server sees more than `max_connections`;
+//! - buffers stay bounded, the run ends, and nothing is left behind.
+//!
+//! In calm weather no server or network fails. There, every request must also succeed, and a quick
+//! one must not be left behind a slow one.
+
+mod client;
+mod ledger;
+mod scenario;
+mod server;
+mod text;
+mod wire;
+mod world;
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{env, panic, thread};
+
+use world::World;
+
+const QUICK_SEEDS: u64 = 200;
+
+#[test]
+fn the_invariants_hold() {
+    let setting = |name| {
+        env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().expect("a number"))
+    };
+    let seeds = match setting("THROUGHLINE_SIM_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("THROUGHLINE_SIM_SEEDS").unwrap_or(QUICK_SEEDS),
+    };
+    let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(u64::MAX));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < seeds.end.min(failed.load(Ordering::Relaxed))
+        {
+            if panic::catch_unwind(|| World::new(seed).run()).is_err() {
+                failed.fetch_min(seed, Ordering::Relaxed);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
+            scope.spawn(work);
+        }
+    });
+    let seed = failed.into_inner();
+    assert!(
+        seed == u64::MAX,
+        "seed {seed} fails; replay it with `cargo xtask sim --seed {seed}`\n{}",
+        scenario::Scenario::new(&mut fastrand::Rng::with_seed(seed)).config_text(u8::MAX),
+    );
+    println!("{} seeds passed", seeds.count());
+}
