@@ -25,6 +25,8 @@ pub(crate) struct Snapshot {
 
 pub(crate) struct UpstreamState {
     pub(crate) members: Vec<Member>,
+    /// The entries whose names have no address.
+    pub(crate) unresolved: Vec<String>,
     pub(crate) stats: PerWorker<UpstreamStats>,
 }
 
@@ -138,9 +140,13 @@ impl Snapshot {
             .upstreams()
             .find(|(known, _)| known.name == upstream.name);
         let before = before.map(|(_, state)| state);
-        let mut members: Vec<Member> = Vec::new();
+        let (mut members, mut unresolved) = (Vec::<Member>::new(), Vec::new());
         for settings in &upstream.servers {
-            for address in resolve(&settings.address, findings) {
+            let addresses = resolve(&settings.address, findings);
+            if addresses.is_empty() {
+                unresolved.push(settings.address.to_string());
+            }
+            for address in addresses {
                 // Two names may share an address; the first entry's settings hold.
                 if members
                     .iter()
@@ -173,7 +179,11 @@ impl Snapshot {
             }
         }
         let stats = before.map_or_else(|| PerWorker::new(workers), |state| state.stats.clone());
-        UpstreamState { members, stats }
+        UpstreamState {
+            members,
+            unresolved,
+            stats,
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Takes new clients off a worker's listening sockets, and sheds those that there is no room for.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
@@ -15,6 +14,7 @@ use rustix::net::SocketFlags;
 use socket2::{SockAddr, Socket};
 use tracing::warn;
 
+use super::reserve::Reserve;
 use super::sockets::{Sockets, Stream};
 use super::sys::Watched;
 use crate::config::Listener;
@@ -34,6 +34,7 @@ pub(crate) struct Capacity {
     limit: usize,
     served: Arc<AtomicUsize>,
     turned_away: Arc<AtomicUsize>,
+    reserve: Reserve,
 }
 
 /// One connection's part in such a count.
@@ -43,9 +44,6 @@ pub(super) struct Acceptor {
     listeners: Vec<(Watched, Rc<Listener>)>,
     waker: Waker,
     capacity: Arc<Capacity>,
-    /// A descriptor to give up when there is no other, so that a waiting client can be accepted
-    /// and closed, and not left hanging in the backlog.
-    reserve: Option<File>,
     pub(super) resting_until: Option<Instant>,
     log: Throttle,
 }
@@ -56,6 +54,7 @@ impl Capacity {
             limit,
             served: Arc::default(),
             turned_away: Arc::default(),
+            reserve: Reserve::new(),
         }
     }
 }
@@ -81,7 +80,6 @@ impl Acceptor {
             listeners: Vec::new(),
             waker,
             capacity,
-            reserve: reserve(),
             resting_until: None,
             log: Throttle::default(),
         }
@@ -124,43 +122,26 @@ impl Acceptor {
         else {
             return false;
         };
-        let mut error = match accept(socket.get_ref()) {
-            Ok((client, address)) => {
-                self.admit(client, &address, listener, worker);
-                return true;
+        match self.capacity.reserve.accept(|| accept(socket.get_ref())) {
+            Ok(Some((client, address))) => self.admit(client, &address, listener, worker),
+            Ok(None) => {
+                worker.count_refusal(Refusal::TooManyClients);
+                log(
+                    &mut self.log,
+                    now,
+                    "closing new connections at once",
+                    &Errno::MFILE.into(),
+                );
             }
-            Err(error) => error,
-        };
-        if matches!(
-            Errno::from_io_error(&error),
-            Some(Errno::MFILE | Errno::NFILE)
-        ) {
-            let had_reserve = self.reserve.take().is_some();
-            let shed = had_reserve.then(|| accept(socket.get_ref()).map(drop));
-            self.reserve = reserve();
-            match shed {
-                Some(Ok(())) => {
-                    worker.count_refusal(Refusal::TooManyClients);
-                    log(
-                        &mut self.log,
-                        now,
-                        "closing new connections at once",
-                        &error,
-                    );
-                    return true;
+            Err(error) => match error.kind() {
+                ErrorKind::WouldBlock => ready.clear_ready(),
+                ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
+                _ => {
+                    log(&mut self.log, now, "cannot accept connections", &error);
+                    self.resting_until = Some(now + REST);
+                    return false;
                 }
-                Some(Err(other)) => error = other,
-                None => {}
-            }
-        }
-        match error.kind() {
-            ErrorKind::WouldBlock => ready.clear_ready(),
-            ErrorKind::ConnectionAborted | ErrorKind::Interrupted => {}
-            _ => {
-                log(&mut self.log, now, "cannot accept connections", &error);
-                self.resting_until = Some(now + REST);
-                return false;
-            }
+            },
         }
         true
     }
@@ -176,6 +157,7 @@ impl Acceptor {
             limit,
             served,
             turned_away,
+            ..
         } = &*self.capacity;
         let (seat, refusal) = match Seat::take(served, *limit) {
             Some(seat) => (Some(seat), None),
@@ -197,10 +179,6 @@ impl Acceptor {
 
 fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
     listener.accept4((SocketFlags::NONBLOCK | SocketFlags::CLOEXEC).bits() as i32)
-}
-
-fn reserve() -> Option<File> {
-    File::open("/dev/null").ok()
 }
 
 fn log(throttle: &mut Throttle, now: Instant, what: &str, cause: &io::Error) {

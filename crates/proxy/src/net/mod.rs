@@ -5,6 +5,7 @@ mod bell;
 mod bind;
 mod host;
 mod mail;
+mod reserve;
 mod sockets;
 mod sys;
 mod thread;

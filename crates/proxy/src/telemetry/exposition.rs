@@ -156,13 +156,22 @@ impl Scrape {
             for (labels, stats) in servers() {
                 gauge(&mut metric, &labels, read(stats))?;
             }
+            for (config, state) in self.0.upstreams() {
+                for name in &state.unresolved {
+                    gauge(
+                        &mut metric,
+                        &[("upstream", &*config.name), ("server", name)],
+                        0,
+                    )?;
+                }
+            }
         }
 
         let help = "Requests on a backend connection as each one is written, itself included.";
         let mut metric =
             encoder.encode_descriptor("pipeline_depth", help, None, MetricType::Histogram)?;
         for (labels, stats) in servers() {
-            let mut buckets = ServerStats::default().depths.map(|_| (f64::MAX, 0));
+            let mut buckets = ServerStats::default().depths.map(|_| (f64::INFINITY, 0));
             let last = buckets.len() - 1;
             for (index, (end, count)) in buckets.iter_mut().enumerate() {
                 *count = stats.sum(|stats| &stats.depths[index]);

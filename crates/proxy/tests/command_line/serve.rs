@@ -99,7 +99,7 @@ fn out_of_descriptors_it_sheds_without_spinning_and_recovers() {
     const FILES: usize = 64;
     let backend = Backend::start("app");
     let config = backend.config(
-        "[runtime]\nworkers = 1
+        "[runtime]\nworkers = 2
         [limits]\nmax_client_connections = 100000\nhead_timeout = '1h'\nidle_timeout = '1h'",
     );
     let mut proxy = Program::with_file_limit(&config, FILES);

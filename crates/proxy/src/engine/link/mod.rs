@@ -168,7 +168,7 @@ impl Link {
             && self.writing == Writing::Open
             && !self.ending
             && !is_stuck
-            && !(self.reader.is_in_body() && !self.lead.persistence.keep_alive)
+            && (self.lead.persistence.keep_alive || !self.reader.is_in_body())
     }
 
     #[inline]

@@ -244,7 +244,8 @@ impl Engine {
 
         let link = &self.links[id];
         let more_is_owed = link.awaits_response() || link.ending;
-        if !rest.is_empty() && !(more_is_owed && could_begin_response(rest)) {
+        let ends_cleanly = rest.is_empty() || (more_is_owed && could_begin_response(rest));
+        if !ends_cleanly {
             let is_suspect = lead.has_body && self.just_answered.last() == Some(&slot.exchange);
             return self.handle_stray_bytes(id, rest, is_suspect);
         }
