@@ -2,7 +2,7 @@
 
 use crate::framing::MAX_LENGTH;
 use crate::grammar::{TEXT, TOKEN};
-use crate::head::{Halt, clip};
+use crate::head::clip;
 use crate::section::{Dialect, Line, Section, is_space};
 use crate::{Error, ErrorKind, Field, Known, Rules, Span};
 
@@ -13,7 +13,7 @@ const MAX_LINE_EXTENSIONS: u16 = 4 << 10;
 /// How far the bytes of extensions may run ahead of the bytes of data.
 const MAX_EXTENSION_DEBT: u16 = 16 << 10;
 
-/// One step through a chunked body.
+/// One step through a chunked body. [`ChunkedDecoder`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chunk {
     /// Bytes of the body, never none: a chunk, or as much of it as has arrived.
@@ -202,7 +202,12 @@ impl ChunkedDecoder {
             {
                 Ok(Line::Field(_)) => {}
                 Ok(Line::Blank) => break,
-                Err(halt) => return self.halted(halt, rules, start, section.len()),
+                Err(halt) => {
+                    return match halt.error(rules, section.len()) {
+                        Some(error) => Err(error.kind().at(start + error.offset())),
+                        None => Ok((start, Chunk::Partial)),
+                    };
+                }
             }
         }
         let mut trailer_count = 0;
@@ -219,19 +224,6 @@ impl ChunkedDecoder {
             }
         }
         Ok((start + self.trailer.cursor, Chunk::End { trailer_count }))
-    }
-
-    fn halted(
-        &self,
-        halt: Halt,
-        rules: &Rules,
-        start: usize,
-        seen: usize,
-    ) -> Result<(usize, Chunk), Error> {
-        match halt.error(rules, seen) {
-            Some(error) => Err(error.kind().at(start + error.offset())),
-            None => Ok((start, Chunk::Partial)),
-        }
     }
 }
 

@@ -51,8 +51,8 @@ pub(crate) fn items(value: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Cl
     value.split(|&byte| byte == b',').map(trim)
 }
 
-#[inline]
-fn trim(mut bytes: &[u8]) -> &[u8] {
+#[inline(always)]
+pub(crate) fn trim(mut bytes: &[u8]) -> &[u8] {
     while let [b' ' | b'\t', rest @ ..] = bytes {
         bytes = rest;
     }

@@ -2,7 +2,8 @@
 
 use throughline_simd::eq_lowercase;
 
-use crate::field::items;
+use crate::field::{items, trim};
+use crate::padded::rarely;
 use crate::{Error, ErrorKind, Field, Known, Version, tokens};
 
 /// Where a message's body ends.
@@ -53,16 +54,51 @@ impl Statements {
         flags: 0,
     };
 
-    pub(crate) fn note(&mut self, field: Field, version: Version, buf: &[u8]) -> Result<(), Error> {
+    /// Notes a valid statement in its usual spelling, without a call; says whether this was one.
+    #[inline(always)]
+    pub(crate) fn note_usual(&mut self, known: Known, value: &[u8], version: Version) -> bool {
+        let unframed = !self.has(LENGTH | CHUNKED | OTHER_CODING);
+        self.flags |= match known {
+            Known::Connection if value == b"keep-alive" || value == b"Keep-Alive" => KEEP_ALIVE,
+            Known::Connection => {
+                rarely();
+                return self.connection(value).is_ok();
+            }
+            Known::TransferEncoding
+                if unframed && version == Version::Http11 && value == b"chunked" =>
+            {
+                CHUNKED
+            }
+            Known::Upgrade if !value.is_empty() => UPGRADE_FIELD,
+            Known::Expect if value == b"100-continue" => CONTINUE,
+            Known::ContentLength if unframed => {
+                let Some(length) = decimal(value) else {
+                    return false;
+                };
+                self.length = length;
+                LENGTH
+            }
+            Known::ContentLength | Known::TransferEncoding | Known::Expect => return false,
+            _ => 0,
+        };
+        true
+    }
+
+    #[inline]
+    pub(crate) fn note(
+        &mut self,
+        field: &Field,
+        version: Version,
+        buf: &[u8],
+    ) -> Result<(), Error> {
         let value = field.value.of(buf);
+        if self.note_usual(field.known, value, version) {
+            return Ok(());
+        }
         match field.known {
             Known::ContentLength => self.content_length(value),
             Known::TransferEncoding => self.transfer_encoding(value, version),
             Known::Connection => self.connection(value),
-            Known::Upgrade if !value.is_empty() => {
-                self.flags |= UPGRADE_FIELD;
-                Ok(())
-            }
             Known::Expect if tokens(value).any(|item| eq_lowercase(item, b"100-continue")) => {
                 self.flags |= CONTINUE;
                 Ok(())
@@ -122,12 +158,9 @@ impl Statements {
         if self.has(CHUNKED | OTHER_CODING) {
             return Err(ErrorKind::LengthWithTransferEncoding);
         }
-        match decimal(value) {
-            Some(length) => self.agree_on(length),
-            None => items(value).try_for_each(|item| {
-                self.agree_on(decimal(item).ok_or(ErrorKind::InvalidContentLength)?)
-            }),
-        }
+        items(value).try_for_each(|item| {
+            self.agree_on(decimal(item).ok_or(ErrorKind::InvalidContentLength)?)
+        })
     }
 
     fn agree_on(&mut self, length: u64) -> Result<(), ErrorKind> {
@@ -159,16 +192,24 @@ impl Statements {
         Ok(())
     }
 
+    #[inline(always)]
     fn connection(&mut self, value: &[u8]) -> Result<(), ErrorKind> {
-        for option in tokens(value) {
-            self.flags |= match Known::of(option) {
-                Known::KeepAlive => KEEP_ALIVE,
-                Known::Upgrade => UPGRADE_OPTION,
+        let mut rest = value;
+        while !rest.is_empty() {
+            let (item, after) =
+                rest.split_at(rest.iter().take_while(|&&byte| byte != b',').count());
+            let option = trim(item);
+            rest = after.get(1..).unwrap_or_default();
+            let is = |lower: &[u8]| option.eq_ignore_ascii_case(lower);
+            self.flags |= match option.len() {
+                0 => 0,
+                5 if is(b"close") => CLOSE,
+                7 if is(b"upgrade") => UPGRADE_OPTION,
+                10 if is(b"keep-alive") => KEEP_ALIVE,
                 // The next hop would strip the field, and read the message another way.
-                Known::Host | Known::ContentLength | Known::TransferEncoding => {
+                _ if is(b"host") || is(b"content-length") || is(b"transfer-encoding") => {
                     return Err(ErrorKind::InvalidConnection);
                 }
-                _ if eq_lowercase(option, b"close") => CLOSE,
                 _ => OTHER_OPTION,
             };
         }
@@ -176,12 +217,15 @@ impl Statements {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn decimal(digits: &[u8]) -> Option<u64> {
-    let number = digits.iter().try_fold(0u64, |number, &byte| {
-        number
-            .checked_mul(10)?
-            .checked_add(char::from(byte).to_digit(10)?.into())
-    })?;
+    let mut number = 0;
+    for byte in digits {
+        let digit = byte.wrapping_sub(b'0');
+        if digit > 9 || number > MAX_LENGTH / 10 {
+            return None;
+        }
+        number = number * 10 + u64::from(digit);
+    }
     (!digits.is_empty() && number <= MAX_LENGTH).then_some(number)
 }

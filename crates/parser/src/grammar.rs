@@ -5,7 +5,7 @@ use core::net::{IpAddr, SocketAddr};
 use throughline_simd::Alphabet;
 
 use crate::field::items;
-use crate::{Known, tokens};
+use crate::{Error, ErrorKind, Field, Known, Rules};
 
 const ALPHANUMERIC: Alphabet = Alphabet::range(b'0', b'9')
     .with_range(b'A', b'Z')
@@ -28,20 +28,42 @@ const COOKIE_OCTET: Alphabet = VISIBLE.without(b"\",;\\");
 /// RFC 9110 §8.8.3.
 const ETAG_CHAR: Alphabet = TEXT.without(b" \t\"");
 
-/// Whether the value obeys its field's grammar, for the fields that have one here.
-pub(crate) fn value_is_exact(known: Known, value: &[u8]) -> bool {
+/// The fields that [`check_grammar`] has a grammar for.
+pub(crate) const EXACT_FIELDS: &[Known] = &[
+    Known::Cookie,
+    Known::ETag,
+    Known::IfMatch,
+    Known::IfNoneMatch,
+    Known::XForwardedFor,
+];
+
+/// Refuses a value that breaks its field's grammar, if the rules ask for that.
+#[inline]
+pub(crate) fn check_grammar(rules: &Rules, field: &Field, buf: &[u8]) -> Result<(), Error> {
+    if rules.is_exact() && !obeys_grammar(field.known, field.value.of(buf)) {
+        return Err(ErrorKind::FieldValue.at(field.value.start()));
+    }
+    Ok(())
+}
+
+fn obeys_grammar(known: Known, value: &[u8]) -> bool {
     match known {
         Known::Cookie => is_cookie_string(value),
         Known::ETag => after_entity_tag(value).is_some_and(<[u8]>::is_empty),
         Known::IfMatch | Known::IfNoneMatch => value == b"*" || is_entity_tag_list(value),
-        Known::XForwardedFor => tokens(value).next().is_some() && items(value).all(is_node),
+        Known::XForwardedFor => items(value).all(is_node),
         _ => true,
     }
 }
 
 /// The offset of the first bracket or broken escape in a path and query.
 pub(crate) fn path_fault(path: &[u8]) -> Option<usize> {
-    (0..path.len()).find(|&at| matches!(path[at], b'[' | b']') || is_broken_escape(&path[at..]))
+    const UNREMARKABLE: Alphabet = Alphabet::ALL.without(b"%[]");
+    let mut rest = skip(&UNREMARKABLE, path);
+    while rest.starts_with(b"%") && !is_broken_escape(rest) {
+        rest = skip(&UNREMARKABLE, &rest[3..]);
+    }
+    (!rest.is_empty()).then(|| path.len() - rest.len())
 }
 
 /// Whether the bytes begin with a `%` that two hexadecimal digits do not follow.

@@ -57,11 +57,10 @@ impl Version {
 
     #[inline(always)]
     pub(crate) fn read(buf: &[u8], at: usize) -> Result<Self, Halt> {
-        match tail(buf, at).first_chunk() {
-            Some(b"HTTP/1.1") => Ok(Self::Http11),
-            Some(b"HTTP/1.0") => Ok(Self::Http10),
-            _ => Err(Self::why_not(buf, at)),
-        }
+        [Self::Http11, Self::Http10]
+            .into_iter()
+            .find(|version| tail(buf, at).starts_with(version.as_str().as_bytes()))
+            .ok_or_else(|| Self::why_not(buf, at))
     }
 
     #[cold]
@@ -93,6 +92,11 @@ impl From<Error> for Halt {
 }
 
 impl Halt {
+    /// What to tell the caller of a head parser that has seen this many bytes.
+    pub(crate) fn status<T>(self, rules: &Rules, seen: usize) -> Result<Status<T>, Error> {
+        self.error(rules, seen).map_or(Ok(Status::Partial), Err)
+    }
+
     /// The error, unless more bytes could still complete the head within its limit.
     pub(crate) fn error(self, rules: &Rules, seen: usize) -> Option<Error> {
         match self {

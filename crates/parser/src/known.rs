@@ -2,6 +2,8 @@
 
 use throughline_simd::eq_lowercase;
 
+use crate::hint::Hints;
+
 macro_rules! known_fields {
     ($($variant:ident $name:literal,)*) => {
         /// A field name that servers and proxies act on, recognised in any case.
@@ -26,7 +28,10 @@ macro_rules! known_fields {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
         }
 
-        const NAMES: &[(Known, &str)] = &[$((Known::$variant, $name),)*];
+        impl Known {
+            pub(crate) const NAMED: &[(Self, &str)] = &[$((Self::$variant, $name),)*];
+            const PATTERNS: &[[u8; 32]] = &[[0; 32], $(pattern($name),)*];
+        }
     };
 }
 
@@ -65,17 +70,52 @@ impl Known {
     /// Recognises a field name.
     #[inline]
     pub fn of(name: &[u8]) -> Self {
-        NAMES
-            .iter()
-            .find(|(_, lower)| eq_lowercase(name, lower.as_bytes()))
-            .map_or(Self::Other, |entry| entry.0)
+        let mut candidates = const { &Hints::KNOWN }.of(name).candidates();
+        candidates
+            .find(|known| {
+                known
+                    .name()
+                    .is_some_and(|lower| eq_lowercase(name, lower.as_bytes()))
+            })
+            .unwrap_or_default()
     }
 
     /// The name in lower case; `None` for [`Known::Other`].
+    #[inline]
     pub const fn name(self) -> Option<&'static str> {
         match self {
             Self::Other => None,
-            _ => Some(NAMES[self as usize - 1].1),
+            _ => Some(Self::NAMED[self as usize - 1].1),
         }
     }
+
+    /// The start of this field's line in lower case, up to the colon, and then zeros.
+    #[inline(always)]
+    pub(crate) fn pattern(self) -> &'static [u8; 32] {
+        &Self::PATTERNS[self as usize]
+    }
+
+    /// Whether the parser itself acts on the value.
+    #[inline(always)]
+    pub(crate) const fn is_noted(self) -> bool {
+        matches!(
+            self,
+            Self::Host
+                | Self::ContentLength
+                | Self::TransferEncoding
+                | Self::Connection
+                | Self::Upgrade
+                | Self::Expect
+        )
+    }
+}
+
+const fn pattern(name: &str) -> [u8; 32] {
+    let mut pattern = [0; 32];
+    pattern
+        .split_at_mut(name.len())
+        .0
+        .copy_from_slice(name.as_bytes());
+    pattern[name.len()] = b':';
+    pattern
 }

@@ -1,15 +1,15 @@
 //! Request heads.
 
-use crate::framing::Statements;
-use crate::grammar::path_fault;
-use crate::head::{Halt, clip, line_end, peek, tail};
-use crate::section::{Dialect, Line, Section};
-use crate::{
-    Error, ErrorKind, Field, Framing, Known, Method, Rules, Span, Status, Version, is_valid_host,
-    target,
-};
+use throughline_simd::{Routine, Vectors, dispatch};
 
-/// A request head that passed every check.
+use crate::head::{Halt, clip};
+use crate::header::{Context, Header};
+use crate::padded::Padded;
+use crate::request_line::{Progress, RequestLine};
+use crate::section::Dialect;
+use crate::{Error, ErrorKind, Field, Framing, Method, Rules, Span, Status, Version};
+
+/// A request head that passed every check. [`RequestParser`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Request {
@@ -26,7 +26,7 @@ pub struct Request {
     /// How many slots, from the first, hold this head's fields.
     pub field_count: usize,
     /// The target's authority if it has one, or else the value of `Host`. It passed
-    /// [`is_valid_host`], and only HTTP/1.0 may lack it.
+    /// [`is_valid_host`](crate::is_valid_host), and only HTTP/1.0 may lack it.
     pub host: Option<Span>,
     /// The path and query: the target less any scheme and authority. It is `*` in `OPTIONS *` and
     /// empty for `CONNECT`; after an authority it may be empty or begin with `?`.
@@ -43,28 +43,63 @@ pub struct Request {
     pub connection_names_fields: bool,
 }
 
-/// Parses request heads, one after another, resuming where the input ran out.
-#[derive(Clone, Debug)]
-pub struct RequestParser {
-    step: Step,
-    method: Method,
-    version: Version,
-    method_span: Span,
-    target: Span,
-    path: Span,
-    authority: Option<Span>,
-    host: Option<Span>,
-    section: Section,
-    statements: Statements,
+impl Request {
+    #[inline(always)]
+    fn new(line: RequestLine, header: &Header) -> Result<Self, Error> {
+        let RequestLine {
+            method,
+            version,
+            method_span,
+            target,
+            path,
+            authority,
+        } = line;
+        let (len, statements) = (header.section.cursor, header.statements);
+        if header.host.is_empty() && version == Version::Http11 {
+            return Err(ErrorKind::MissingHost.at(len - 1));
+        }
+        let host = if authority.is_empty() {
+            header.host
+        } else {
+            authority
+        };
+        Ok(Self {
+            len,
+            method,
+            method_span,
+            target,
+            version,
+            field_count: header.section.count,
+            host: (!host.is_empty()).then_some(host),
+            path,
+            framing: statements.framing(len)?,
+            keep_alive: statements.keep_alive(version),
+            upgrade: statements.upgrade(version),
+            expect_continue: statements.expect_continue(version),
+            connection_names_fields: statements.connection_names_fields(),
+        })
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
-    BlankLines,
-    Method,
-    Target,
-    Version,
-    Fields,
+/// Parses request heads, one after another, resuming where the input ran out.
+///
+/// ```
+/// use throughline_parser::{Field, RequestParser, Rules, Status};
+///
+/// let (rules, mut parser, mut fields) = (Rules::web(), RequestParser::new(), [Field::EMPTY; 64]);
+/// let mut buf = b"GET /shop HTTP/1.1\r\nHo".to_vec();
+/// assert_eq!(parser.parse(&rules, &buf, &mut fields)?, Status::Partial);
+///
+/// buf.extend(b"st: a.test\r\n\r\n");
+/// let request = parser.parse(&rules, &buf, &mut fields)?.complete().unwrap();
+/// assert_eq!(request.path.of(&buf), b"/shop");
+/// assert_eq!(request.host.unwrap().of(&buf), b"a.test");
+/// # Ok::<(), throughline_parser::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct RequestParser {
+    line: Progress,
+    header: Header,
 }
 
 impl RequestParser {
@@ -72,16 +107,8 @@ impl RequestParser {
     #[inline]
     pub const fn new() -> Self {
         Self {
-            step: Step::BlankLines,
-            method: Method::Other,
-            version: Version::Http11,
-            method_span: Span::EMPTY,
-            target: Span::EMPTY,
-            path: Span::EMPTY,
-            authority: None,
-            host: None,
-            section: Section::at(0),
-            statements: Statements::NONE,
+            line: Progress::START,
+            header: Header::at(0),
         }
     }
 
@@ -98,138 +125,95 @@ impl RequestParser {
     /// # Panics
     ///
     /// It may if `buf` has lost bytes since a partial result. No input makes it panic.
+    #[inline]
     pub fn parse(
         &mut self,
         rules: &Rules,
         buf: &[u8],
         fields: &mut [Field],
     ) -> Result<Status<Request>, Error> {
-        let result = match self.advance(rules, clip(buf, rules.max_head()), fields) {
-            Ok(request) => Ok(Status::Complete(request)),
-            Err(halt) => match halt.error(rules, buf.len()) {
-                Some(error) => Err(error),
-                None => return Ok(Status::Partial),
-            },
-        };
-        *self = Self::new();
-        result
+        dispatch(Parse {
+            parser: self,
+            rules,
+            buf: clip(buf, rules.max_head()),
+            fields,
+        })
     }
 
-    fn advance(
+    /// Goes on from any byte, with any shape of line.
+    #[inline(never)]
+    fn resume(
         &mut self,
         rules: &Rules,
         buf: &[u8],
         fields: &mut [Field],
-    ) -> Result<Request, Halt> {
-        while self.step != Step::Fields {
-            self.step = self.request_line(rules, buf)?;
+    ) -> Result<Status<Request>, Error> {
+        let result = self
+            .read(rules, buf, fields)
+            .map(Status::Complete)
+            .or_else(|halt| halt.status(rules, buf.len()));
+        if !matches!(result, Ok(Status::Partial)) {
+            *self = Self::new();
         }
-        while let Line::Field(field) =
-            self.section
-                .next_line(rules, Dialect::Request, buf, fields.len())?
+        result
+    }
+
+    fn read(&mut self, rules: &Rules, buf: &[u8], fields: &mut [Field]) -> Result<Request, Halt> {
+        let line = self
+            .line
+            .read(rules, buf, &mut self.header.section.cursor)?;
+        self.header.read(
+            Context {
+                rules,
+                buf,
+                dialect: Dialect::Request,
+                version: line.version,
+            },
+            fields,
+        )?;
+        Ok(Request::new(line, &self.header)?)
+    }
+}
+
+/// One call of [`RequestParser::parse`]. A head that is whole and usual leaves the parser untouched.
+struct Parse<'a> {
+    parser: &'a mut RequestParser,
+    rules: &'a Rules,
+    buf: &'a [u8],
+    fields: &'a mut [Field],
+}
+
+impl Routine for Parse<'_> {
+    type Output = Result<Status<Request>, Error>;
+
+    #[inline(always)]
+    fn run<V: Vectors>(self, vectors: Option<V>) -> Self::Output {
+        let Self {
+            parser,
+            rules,
+            buf,
+            fields,
+        } = self;
+        if parser.header.section.cursor == 0
+            && let Some(input) = Padded::new(vectors, buf)
+            && let Some(line) = RequestLine::usual(input, rules)
         {
-            fields[self.section.count - 1] = field;
-            self.note(field, buf)?;
-        }
-        Ok(self.finish()?)
-    }
-
-    /// Reads one part of the request line, and returns the step after it.
-    fn request_line(&mut self, rules: &Rules, buf: &[u8]) -> Result<Step, Halt> {
-        let cursor = &mut self.section.cursor;
-        match self.step {
-            Step::BlankLines => {
-                while matches!(peek(buf, *cursor)?, b'\r' | b'\n') {
-                    *cursor = line_end(buf, *cursor, ErrorKind::Method)?;
-                }
-                self.method_span = Span::within(*cursor, *cursor);
-                Ok(Step::Method)
+            let context = Context {
+                rules,
+                buf,
+                dialect: Dialect::Request,
+                version: line.version,
+            };
+            let mut header = Header::at(line.usual_len());
+            if header.walk(input, context, fields) {
+                return Request::new(line, &header).map(Status::Complete);
             }
-            Step::Method => {
-                let start = self.method_span.start();
-                *cursor += rules.method().prefix_len(tail(buf, *cursor));
-                if peek(buf, *cursor)? != b' ' || *cursor == start {
-                    return Err(ErrorKind::Method.at(*cursor).into());
-                }
-                self.method_span = Span::within(start, *cursor);
-                self.method = Method::of(self.method_span.of(buf));
-                *cursor += 1;
-                Ok(Step::Target)
-            }
-            Step::Target => self.target(rules, buf).map(|()| Step::Version),
-            Step::Version | Step::Fields => {
-                self.version = Version::read(buf, *cursor)?;
-                // Checked after the version, so that HTTP/2's `PRI *` is told the real reason.
-                if self.target.of(buf) == b"*" && self.method != Method::Options {
-                    return Err(ErrorKind::Target.at(self.target.start()).into());
-                }
-                *cursor = line_end(buf, *cursor + Version::LEN, ErrorKind::Version)?;
-                Ok(Step::Fields)
-            }
+            *parser = RequestParser {
+                line: Progress::done(line),
+                header,
+            };
         }
-    }
-
-    fn target(&mut self, rules: &Rules, buf: &[u8]) -> Result<(), Halt> {
-        let cursor = &mut self.section.cursor;
-        let start = self.method_span.end() + 1;
-        if !target::can_begin(self.method, peek(buf, start)?) {
-            return Err(ErrorKind::Target.at(start).into());
-        }
-        let limit = start + rules.max_target();
-        *cursor += rules
-            .target()
-            .prefix_len(tail(clip(buf, limit.saturating_add(1)), *cursor));
-        if *cursor > limit {
-            return Err(ErrorKind::TargetTooLong.at(limit).into());
-        }
-        match peek(buf, *cursor)? {
-            b' ' => {}
-            b'\r' | b'\n' => return Err(ErrorKind::Version.at(*cursor).into()),
-            _ => return Err(ErrorKind::Target.at(*cursor).into()),
-        }
-        self.target = Span::within(start, *cursor);
-        *cursor += 1;
-        (self.authority, self.path) = target::split(self.method, self.target, buf)?;
-        if rules.is_exact()
-            && let Some(offset) = path_fault(self.path.of(buf))
-        {
-            return Err(ErrorKind::Target.at(self.path.start() + offset).into());
-        }
-        Ok(())
-    }
-
-    fn note(&mut self, field: Field, buf: &[u8]) -> Result<(), Error> {
-        if field.known != Known::Host {
-            self.statements.note(field, self.version, buf)
-        } else if self.host.replace(field.value).is_some() {
-            Err(ErrorKind::RepeatedHost.at(field.name.start()))
-        } else if !is_valid_host(field.value.of(buf)) {
-            Err(ErrorKind::InvalidHost.at(field.value.start()))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn finish(&self) -> Result<Request, Error> {
-        let (len, version) = (self.section.cursor, self.version);
-        if self.host.is_none() && version == Version::Http11 {
-            return Err(ErrorKind::MissingHost.at(len - 1));
-        }
-        Ok(Request {
-            len,
-            method: self.method,
-            method_span: self.method_span,
-            target: self.target,
-            version,
-            field_count: self.section.count,
-            host: self.authority.or(self.host),
-            path: self.path,
-            framing: self.statements.framing(len)?,
-            keep_alive: self.statements.keep_alive(version),
-            upgrade: self.statements.upgrade(version),
-            expect_continue: self.statements.expect_continue(version),
-            connection_names_fields: self.statements.connection_names_fields(),
-        })
+        parser.resume(rules, buf, fields)
     }
 }
 

@@ -1,12 +1,15 @@
 //! Response heads.
 
-use crate::framing::Statements;
-use crate::grammar::TEXT;
-use crate::head::{Halt, clip, line_end, peek, tail};
-use crate::section::{Dialect, Line, Section};
-use crate::{Error, ErrorKind, Field, Framing, Method, Rules, Span, Status, Version};
+use throughline_simd::{Routine, Vectors, dispatch};
 
-/// A response head that passed every check.
+use crate::head::{Halt, clip};
+use crate::header::{Context, Header};
+use crate::padded::Padded;
+use crate::section::Dialect;
+use crate::status_line::StatusLine;
+use crate::{Error, Field, Framing, Method, Rules, Span, Status, Version};
+
+/// A response head that passed every check. [`ResponseParser`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Response {
@@ -32,12 +35,54 @@ pub struct Response {
     pub connection_names_fields: bool,
 }
 
+impl Response {
+    #[inline(always)]
+    fn new(method: Method, line: StatusLine, header: &Header) -> Result<Self, Error> {
+        let StatusLine {
+            version,
+            status,
+            reason,
+        } = line;
+        let (len, statements) = (header.section.cursor, header.statements);
+        let declared = statements.framing(len)?;
+        // RFC 9112 §6.3.
+        let framing = match (method, status, declared) {
+            (Method::Head, ..) | (_, 100..200 | 204 | 304, _) | (Method::Connect, 200..300, _) => {
+                Framing::None
+            }
+            (.., Framing::None) => Framing::UntilClose,
+            _ => declared,
+        };
+        Ok(Self {
+            len,
+            version,
+            status,
+            reason,
+            field_count: header.section.count,
+            framing,
+            declared,
+            keep_alive: statements.keep_alive(version) && !matches!(framing, Framing::UntilClose),
+            upgrade: statements.upgrade(version),
+            connection_names_fields: statements.connection_names_fields(),
+        })
+    }
+}
+
 /// Parses response heads, one after another, resuming where the input ran out.
+///
+/// ```
+/// use throughline_parser::{Field, Framing, Method, ResponseParser, Rules};
+///
+/// let head = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n";
+/// let status = ResponseParser::new().parse(&Rules::web(), Method::Head, head, &mut [Field::EMPTY; 64])?;
+/// let response = status.complete().unwrap();
+/// assert_eq!((response.framing, response.declared), (Framing::None, Framing::Length(5)));
+/// # Ok::<(), throughline_parser::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ResponseParser {
     line: Option<StatusLine>,
-    section: Section,
-    statements: Statements,
+    header: Header,
 }
 
 impl ResponseParser {
@@ -46,8 +91,7 @@ impl ResponseParser {
     pub const fn new() -> Self {
         Self {
             line: None,
-            section: Section::at(0),
-            statements: Statements::NONE,
+            header: Header::at(0),
         }
     }
 
@@ -62,6 +106,7 @@ impl ResponseParser {
     /// # Panics
     ///
     /// It may if `buf` has lost bytes since a partial result. No input makes it panic.
+    #[inline]
     pub fn parse(
         &mut self,
         rules: &Rules,
@@ -69,19 +114,35 @@ impl ResponseParser {
         buf: &[u8],
         fields: &mut [Field],
     ) -> Result<Status<Response>, Error> {
-        let result = match self.advance(rules, request_method, clip(buf, rules.max_head()), fields)
-        {
-            Ok(response) => Ok(Status::Complete(response)),
-            Err(halt) => match halt.error(rules, buf.len()) {
-                Some(error) => Err(error.in_response()),
-                None => return Ok(Status::Partial),
-            },
-        };
-        *self = Self::new();
-        result
+        dispatch(Parse {
+            parser: self,
+            rules,
+            method: request_method,
+            buf: clip(buf, rules.max_head()),
+            fields,
+        })
     }
 
-    fn advance(
+    /// Goes on from any byte, with any shape of line.
+    #[inline(never)]
+    fn resume(
+        &mut self,
+        rules: &Rules,
+        method: Method,
+        buf: &[u8],
+        fields: &mut [Field],
+    ) -> Result<Status<Response>, Error> {
+        let result = self
+            .read(rules, method, buf, fields)
+            .map(Status::Complete)
+            .or_else(|halt| halt.status(rules, buf.len()));
+        if !matches!(result, Ok(Status::Partial)) {
+            *self = Self::new();
+        }
+        result.map_err(Error::in_response)
+    }
+
+    fn read(
         &mut self,
         rules: &Rules,
         method: Method,
@@ -92,108 +153,69 @@ impl ResponseParser {
             Some(line) => line,
             None => *self
                 .line
-                .insert(StatusLine::read(buf, &mut self.section.cursor)?),
+                .insert(StatusLine::read(buf, &mut self.header.section.cursor)?),
         };
-        while let Line::Field(field) =
-            self.section
-                .next_line(rules, Dialect::Response, buf, fields.len())?
+        self.header.read(
+            Context {
+                rules,
+                buf,
+                dialect: Dialect::Response,
+                version: line.version,
+            },
+            fields,
+        )?;
+        Ok(Response::new(method, line, &self.header)?)
+    }
+}
+
+/// One call of [`ResponseParser::parse`]. A head that is whole and usual leaves the parser untouched.
+struct Parse<'a> {
+    parser: &'a mut ResponseParser,
+    rules: &'a Rules,
+    method: Method,
+    buf: &'a [u8],
+    fields: &'a mut [Field],
+}
+
+impl Routine for Parse<'_> {
+    type Output = Result<Status<Response>, Error>;
+
+    #[inline(always)]
+    fn run<V: Vectors>(self, vectors: Option<V>) -> Self::Output {
+        let Self {
+            parser,
+            rules,
+            method,
+            buf,
+            fields,
+        } = self;
+        if parser.header.section.cursor == 0
+            && let Some(input) = Padded::new(vectors, buf)
+            && let Some(line) = StatusLine::usual(input)
         {
-            fields[self.section.count - 1] = field;
-            self.statements.note(field, line.version, buf)?;
-        }
-        let StatusLine {
-            version,
-            status,
-            reason,
-        } = line;
-        let declared = self.statements.framing(self.section.cursor)?;
-        // RFC 9112 §6.3.
-        let framing = match (method, status, declared) {
-            (Method::Head, ..) | (_, 100..200 | 204 | 304, _) | (Method::Connect, 200..300, _) => {
-                Framing::None
+            let context = Context {
+                rules,
+                buf,
+                dialect: Dialect::Response,
+                version: line.version,
+            };
+            let mut header = Header::at(line.reason.end() + 2);
+            if header.walk(input, context, fields) {
+                return Response::new(method, line, &header)
+                    .map(Status::Complete)
+                    .map_err(Error::in_response);
             }
-            (.., Framing::None) => Framing::UntilClose,
-            _ => declared,
-        };
-        Ok(Response {
-            len: self.section.cursor,
-            version,
-            status,
-            reason,
-            field_count: self.section.count,
-            framing,
-            declared,
-            keep_alive: self.statements.keep_alive(version) && framing != Framing::UntilClose,
-            upgrade: self.statements.upgrade(version),
-            connection_names_fields: self.statements.connection_names_fields(),
-        })
+            *parser = ResponseParser {
+                line: Some(line),
+                header,
+            };
+        }
+        parser.resume(rules, method, buf, fields)
     }
 }
 
 impl Default for ResponseParser {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-/// Whether these bytes, however few, are the start of a valid status line.
-///
-/// Bytes that follow a response and fail this test show that the response was misframed.
-///
-/// ```
-/// use throughline_parser::could_begin_response;
-///
-/// assert!(could_begin_response(b"HTTP/1.1 2"));
-/// assert!(!could_begin_response(b"<html>"));
-/// ```
-pub fn could_begin_response(bytes: &[u8]) -> bool {
-    !matches!(
-        StatusLine::read(clip(bytes, u32::MAX as usize), &mut 0),
-        Err(Halt::Refused(_))
-    )
-}
-
-#[derive(Clone, Copy, Debug)]
-struct StatusLine {
-    version: Version,
-    status: u16,
-    reason: Span,
-}
-
-impl StatusLine {
-    /// Reads the line and leaves `cursor` after it. Only the reason is long enough to resume in.
-    fn read(buf: &[u8], cursor: &mut usize) -> Result<Self, Halt> {
-        let version = Version::read(buf, 0).map_err(|halt| match (halt, buf) {
-            (Halt::Partial, [_, _, _, _, _, b'0' | b'2'..=b'9', ..]) => {
-                ErrorKind::UnsupportedVersion.at(0).into()
-            }
-            (Halt::Refused(_), [b'H', b'T', b'T', b'P', b'/', b'0' | b'2'..=b'9', ..]) => {
-                ErrorKind::UnsupportedVersion.at(0).into()
-            }
-            _ => halt,
-        })?;
-        if peek(buf, 8)? != b' ' {
-            return Err(ErrorKind::Version.at(8).into());
-        }
-        let mut status = 0;
-        for at in 9..12 {
-            let digit = peek(buf, at)?.wrapping_sub(b'0');
-            status = status * 10 + u16::from(digit);
-            if digit > 9 || status == 0 {
-                return Err(ErrorKind::StatusLine.at(at).into());
-            }
-        }
-        let mut reason = Span::within(12, 12);
-        if peek(buf, 12)? == b' ' {
-            *cursor = (*cursor).max(13);
-            *cursor += TEXT.prefix_len(tail(buf, *cursor));
-            reason = Span::within(13, *cursor);
-        }
-        *cursor = line_end(buf, reason.end(), ErrorKind::StatusLine)?;
-        Ok(Self {
-            version,
-            status,
-            reason,
-        })
     }
 }

@@ -4,7 +4,8 @@ use core::fmt;
 
 use throughline_simd::{Alphabet, eq_lowercase};
 
-use crate::grammar::{RFC_TARGET, TEXT, TOKEN, WEB_TARGET};
+use crate::grammar::{EXACT_FIELDS, RFC_TARGET, TEXT, TOKEN, WEB_TARGET};
+use crate::hint::{Hint, Hints};
 
 /// Limits and alphabets. Build one at start-up and lend it to every parser.
 ///
@@ -24,11 +25,14 @@ use crate::grammar::{RFC_TARGET, TEXT, TOKEN, WEB_TARGET};
 /// assert!(rules.field(b"referer").contains(b'$'));
 /// # Ok::<(), throughline_parser::RulesError>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Rules {
     max_target: u32,
     max_head: u32,
     exact: bool,
+    /// Whether `method` has every capital, so that the usual methods need no check.
+    allows_usual_methods: bool,
+    hints: Hints,
     method: Alphabet,
     target: Alphabet,
     field_name: Alphabet,
@@ -52,6 +56,8 @@ impl Rules {
             max_target: 16 << 10,
             max_head: 64 << 10,
             exact: false,
+            allows_usual_methods: true,
+            hints: Hints::KNOWN,
             method: TOKEN,
             target: WEB_TARGET,
             field_name: TOKEN,
@@ -64,11 +70,19 @@ impl Rules {
     /// [`Rules::web`], with the exact grammars of the target, `Cookie`, `ETag`, `If-Match`,
     /// `If-None-Match` and `X-Forwarded-For`. Both presets check the grammar of `Host`.
     pub const fn rfc() -> Self {
-        Self {
+        let mut rules = Self {
             exact: true,
             target: RFC_TARGET,
             ..Self::web()
+        };
+        let mut rest = EXACT_FIELDS;
+        while let [known, after @ ..] = rest {
+            if let Some(name) = known.name() {
+                rules.hints.add_grammar(name.as_bytes());
+            }
+            rest = after;
         }
+        rules
     }
 
     /// Sets the most bytes in a request target.
@@ -89,6 +103,11 @@ impl Rules {
     #[must_use]
     pub const fn with_method(mut self, alphabet: Alphabet) -> Self {
         self.method = alphabet.without(b"\0\r\n \t");
+        let mut capital = b'A';
+        while capital <= b'Z' && alphabet.contains(capital) {
+            capital += 1;
+        }
+        self.allows_usual_methods = capital > b'Z';
         self
     }
 
@@ -135,8 +154,10 @@ impl Rules {
         field.len = name.len() as u8;
         field.lower[..name.len()].copy_from_slice(name);
         field.lower.make_ascii_lowercase();
+        field.pattern = core::array::from_fn(|at| field.lower[at] | 0x20);
         field.alphabet = alphabet.without(b"\0\r\n");
         self.named_count = self.named_count.max(index + 1);
+        self.hints.add_own_alphabet(name);
         Ok(self)
     }
 
@@ -179,8 +200,12 @@ impl Rules {
     /// The alphabet in force for the values of the field with this name, in any case.
     #[inline]
     pub fn field(&self, name: &[u8]) -> &Alphabet {
-        self.position(name)
-            .map_or(&self.field_value, |index| &self.named[index].alphabet)
+        if self.hints.of(name).has_own_alphabet()
+            && let Some(index) = self.position(name)
+        {
+            return &self.named[index].alphabet;
+        }
+        &self.field_value
     }
 
     #[inline]
@@ -188,11 +213,41 @@ impl Rules {
         self.exact
     }
 
+    #[inline(always)]
+    pub(crate) fn named_fields(&self) -> &[NamedField] {
+        &self.named[..self.named_count.min(Self::MAX_NAMED_FIELDS)]
+    }
+
+    #[inline(always)]
+    pub(crate) const fn allows_usual_methods(&self) -> bool {
+        self.allows_usual_methods
+    }
+
+    #[inline(always)]
+    pub(crate) fn hint(&self, first: u8, len: usize) -> Hint {
+        self.hints.get(first, len)
+    }
+
     #[inline]
     fn position(&self, name: &[u8]) -> Option<usize> {
-        self.named[..self.named_count]
+        self.named_fields()
             .iter()
             .position(|field| eq_lowercase(name, field.name()))
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rules")
+            .field("max_target", &self.max_target)
+            .field("max_head", &self.max_head)
+            .field("exact", &self.exact)
+            .field("method", &self.method)
+            .field("target", &self.target)
+            .field("field_name", &self.field_name)
+            .field("field_value", &self.field_value)
+            .field("named", &self.named_fields())
+            .finish()
     }
 }
 
@@ -212,21 +267,24 @@ const fn saturate(bytes: usize) -> u32 {
 }
 
 #[derive(Clone, Copy)]
-struct NamedField {
+pub(crate) struct NamedField {
     len: u8,
     lower: [u8; Rules::MAX_NAME_LEN],
-    alphabet: Alphabet,
+    /// The start of the name, for `Vectors::equal_folded`.
+    pub(crate) pattern: [u8; 32],
+    pub(crate) alphabet: Alphabet,
 }
 
 impl NamedField {
     const UNUSED: Self = Self {
         len: 0,
         lower: [0; Rules::MAX_NAME_LEN],
+        pattern: [0; 32],
         alphabet: Alphabet::EMPTY,
     };
 
     #[inline]
-    fn name(&self) -> &[u8] {
+    pub(crate) fn name(&self) -> &[u8] {
         &self.lower[..usize::from(self.len)]
     }
 }

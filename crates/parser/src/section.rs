@@ -1,6 +1,6 @@
 //! Reads the field lines of a head or trailer one at a time, resuming at any byte.
 
-use crate::grammar::value_is_exact;
+use crate::grammar::check_grammar;
 use crate::head::{Halt, line_end, peek, tail};
 use crate::{ErrorKind, Field, Known, Rules, Span};
 
@@ -130,12 +130,11 @@ impl Section {
             .take_while(|&&byte| is_space(byte))
             .count();
         let value = Span::within(value.start(), value.end() - spaces);
-        if rules.is_exact() && !value_is_exact(known, value.of(buf)) {
-            return Err(ErrorKind::FieldValue.at(value.start()).into());
-        }
+        let field = Field { name, value, known };
+        check_grammar(rules, &field, buf)?;
         self.count += 1;
         self.step = Step::LineStart;
-        Ok(Field { name, value, known })
+        Ok(field)
     }
 
     fn end_line(&mut self, dialect: Dialect, buf: &[u8]) -> Result<(), Halt> {

@@ -2,9 +2,10 @@
 
 use core::net::Ipv6Addr;
 
-use throughline_simd::eq_lowercase;
+use throughline_simd::{Alphabet, Vectors, eq_lowercase};
 
 use crate::grammar::{REG_NAME, is_broken_escape, parses_as};
+use crate::padded::Padded;
 use crate::{Error, ErrorKind, Method, Span};
 
 /// Whether this is a host with an optional port, as `Host` and HTTP/2's `:authority` must be.
@@ -22,6 +23,30 @@ pub fn is_valid_host(authority: &[u8]) -> bool {
     port_of(authority).is_some()
 }
 
+/// Whether a field's value is a valid host of the usual kind: a short name and perhaps a port.
+#[inline(always)]
+pub(crate) fn is_plain_host<V: Vectors>(input: Padded<'_, V>, value: Span) -> bool {
+    const NAME: Alphabet = REG_NAME.without(b"%");
+    const DIGITS: Alphabet = Alphabet::range(b'0', b'9');
+    let (vectors, bytes) = (input.vectors, input.vector(value.start() as u32));
+    let name_len = vectors
+        .outside(bytes, vectors.ascii_set(&NAME))
+        .trailing_zeros() as usize;
+    let Some([b':', port @ ..]) = value.of(input.buf).get(name_len..) else {
+        return name_len == value.len();
+    };
+    let digits = u64::from(!vectors.outside(bytes, vectors.ascii_set(&DIGITS))) >> (name_len + 1);
+    name_len > 0
+        && digits.trailing_ones() as usize == port.len()
+        && match *port {
+            [a, b, c, d, e] => {
+                u64::from_be_bytes([0, 0, 0, a, b, c, d, e])
+                    <= u64::from_be_bytes(*b"\x00\x00\x0065535")
+            }
+            _ => port.len() < 5,
+        }
+}
+
 /// The digits of a valid authority's port, which may be none.
 fn port_of(authority: &[u8]) -> Option<&[u8]> {
     let rest = if let [b'[', literal @ ..] = authority {
@@ -29,7 +54,10 @@ fn port_of(authority: &[u8]) -> Option<&[u8]> {
         parses_as::<Ipv6Addr>(&literal[..close]).then_some(&literal[close + 1..])?
     } else {
         let (name, rest) = authority.split_at(REG_NAME.prefix_len(authority));
-        let broken = (0..name.len()).any(|at| is_broken_escape(&name[at..]));
+        let broken = name
+            .iter()
+            .enumerate()
+            .any(|(at, &byte)| byte == b'%' && is_broken_escape(&name[at..]));
         (!name.is_empty() && !broken).then_some(rest)?
     };
     let port = if rest.is_empty() {
@@ -53,21 +81,17 @@ pub(crate) fn can_begin(method: Method, byte: u8) -> bool {
     }
 }
 
-/// Splits a target into its authority, if it has one, and its path and query.
-pub(crate) fn split(
-    method: Method,
-    target: Span,
-    buf: &[u8],
-) -> Result<(Option<Span>, Span), Error> {
+/// Splits a target into its authority, which is empty if it has none, and its path and query.
+pub(crate) fn split(method: Method, target: Span, buf: &[u8]) -> Result<(Span, Span), Error> {
     let bytes = target.of(buf);
     if method == Method::Connect {
         return match port_of(bytes) {
-            Some([_, ..]) => Ok((Some(target), Span::within(target.end(), target.end()))),
+            Some([_, ..]) => Ok((target, Span::within(target.end(), target.end()))),
             _ => Err(ErrorKind::Target.at(target.start())),
         };
     }
     if bytes.starts_with(b"/") || bytes == b"*" {
-        return Ok((None, target));
+        return Ok((Span::EMPTY, target));
     }
     let scheme = [&b"http://"[..], b"https://"]
         .into_iter()
@@ -87,7 +111,7 @@ pub(crate) fn split(
         return Err(ErrorKind::InvalidHost.at(start));
     }
     Ok((
-        Some(Span::within(start, start + len)),
+        Span::within(start, start + len),
         Span::within(start + len, target.end()),
     ))
 }

@@ -148,13 +148,27 @@ impl Alphabet {
     /// ```
     #[inline]
     pub fn prefix_len(&self, input: &[u8]) -> usize {
-        #[cfg(target_arch = "x86_64")]
-        if input.len() >= 16
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if input.len() >= 8
             && let Some(avx2) = crate::avx2::Avx2::current()
         {
             return avx2.prefix_len(self, input);
         }
-        crate::portable::prefix_len(self, input)
+        self.prefix_len_by_table(input)
+    }
+
+    #[inline]
+    fn prefix_len_by_table(&self, input: &[u8]) -> usize {
+        let all_members = |quad: &&[u8; 4]| {
+            quad.iter()
+                .fold(true, |all, &byte| all & self.contains(byte))
+        };
+        let whole = 4 * input.as_chunks().0.iter().take_while(all_members).count();
+        whole
+            + input[whole..]
+                .iter()
+                .take_while(|&&byte| self.contains(byte))
+                .count()
     }
 
     const fn assign(&mut self, byte: u8, member: bool) {

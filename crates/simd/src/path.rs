@@ -17,8 +17,9 @@ pub enum CpuPath {
     Avx2,
 }
 
-/// A `CpuPath` that the CPU supports, or zero before the first use.
-static CURRENT: AtomicU8 = AtomicU8::new(0);
+/// A `CpuPath` that the CPU supports: the `unsafe` code relies on it.
+static CURRENT: AtomicU8 = AtomicU8::new(UNDETECTED);
+const UNDETECTED: u8 = 0;
 
 impl CpuPath {
     /// The path in use: the fastest that the CPU supports, unless another was selected.
@@ -29,10 +30,24 @@ impl CpuPath {
     #[inline]
     pub fn current() -> Self {
         match CURRENT.load(Ordering::Relaxed) {
-            2 => Self::Avx2,
-            1 => Self::Portable,
-            _ => Self::detect(),
+            path if path == Self::Avx2 as u8 => Self::Avx2,
+            UNDETECTED => Self::detect(),
+            _ => Self::Portable,
         }
+    }
+
+    /// Makes the whole process use this path from now on, if it is supported, and says whether it is.
+    ///
+    /// ```
+    /// # use throughline_simd::CpuPath;
+    /// assert_eq!(CpuPath::Avx2.select(), CpuPath::Avx2.is_supported());
+    /// ```
+    pub fn select(self) -> bool {
+        let supported = self.is_supported();
+        if supported {
+            CURRENT.store(self as u8, Ordering::Relaxed);
+        }
+        supported
     }
 
     /// Makes the whole process use the portable path from now on.
@@ -43,7 +58,7 @@ impl CpuPath {
     /// assert_eq!(CpuPath::current().to_string(), "portable");
     /// ```
     pub fn force_portable() {
-        CURRENT.store(Self::Portable as u8, Ordering::Relaxed);
+        Self::Portable.select();
     }
 
     /// Whether this CPU and operating system can run the path.
@@ -54,9 +69,9 @@ impl CpuPath {
     pub fn is_supported(self) -> bool {
         match self {
             Self::Portable => true,
-            #[cfg(target_arch = "x86_64")]
+            #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
             Self::Avx2 => crate::avx2::is_supported(),
-            #[cfg(not(target_arch = "x86_64"))]
+            #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
             _ => false,
         }
     }
@@ -68,7 +83,11 @@ impl CpuPath {
         } else {
             Self::Portable
         };
-        CURRENT.store(best as u8, Ordering::Relaxed);
+        // A path that another thread has selected meanwhile stands. Some targets cannot swap
+        // atomically; they have only the portable path, so nothing needs remembering.
+        #[cfg(target_has_atomic = "8")]
+        let _ =
+            CURRENT.compare_exchange(UNDETECTED, best as u8, Ordering::Relaxed, Ordering::Relaxed);
         best
     }
 }
