@@ -6,6 +6,7 @@ mod config;
 mod control;
 mod engine;
 mod h1;
+mod lifecycle;
 mod message;
 mod net;
 mod proxy;

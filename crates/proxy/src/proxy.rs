@@ -12,6 +12,7 @@ use tracing::info;
 
 use crate::config::{Config, ListenAddress};
 use crate::control::{Control, Knowledge};
+use crate::lifecycle::Lifecycle;
 use crate::net::{self, Binding, Capacity, Letter, Mailbox, WorkerThread};
 use crate::snapshot::Snapshot;
 
@@ -42,6 +43,7 @@ pub struct Proxy {
     workers: Vec<JoinHandle<()>>,
     bindings: Vec<Binding>,
     control: Option<Control>,
+    lifecycle: Arc<Lifecycle>,
 }
 
 /// Why a proxy could not start.
@@ -82,7 +84,9 @@ impl Proxy {
                 ListenAddress::Tcp(address) => Some(address),
                 ListenAddress::Unix(_) => None,
             });
+        let snapshot = Snapshot::first(Arc::clone(&config), cpus.len(), &Knowledge::default());
         let mut proxy = Self {
+            lifecycle: Arc::clone(&snapshot.lifecycle),
             addresses: addresses.collect(),
             admin_address: admin
                 .as_ref()
@@ -94,7 +98,7 @@ impl Proxy {
             config,
         };
         proxy
-            .start_threads(&cpus, max_clients, admin)
+            .start_threads(Arc::new(snapshot), &cpus, max_clients, admin)
             .map_err(|error| StartError::new("cannot start a thread", error))?;
         info!(
             version = env!("CARGO_PKG_VERSION"),
@@ -105,6 +109,7 @@ impl Proxy {
             "started"
         );
         proxy.listen();
+        proxy.lifecycle.set_ready(true);
         Ok(proxy)
     }
 
@@ -121,21 +126,18 @@ impl Proxy {
     /// Goes on serving for `drain_delay`, then accepts no more clients and lets the requests under
     /// way finish for up to `drain_timeout`. Blocks until all that is over.
     pub fn shutdown(mut self) {
+        self.lifecycle.set_ready(false);
         thread::sleep(self.config.runtime.drain_delay);
         self.drain(self.config.runtime.drain_timeout);
     }
 
     fn start_threads(
         &mut self,
+        snapshot: Arc<Snapshot>,
         cpus: &[Option<usize>],
         max_clients: usize,
         admin: Option<TcpListener>,
     ) -> io::Result<()> {
-        let snapshot = Arc::new(Snapshot::first(
-            Arc::clone(&self.config),
-            cpus.len(),
-            &Knowledge::default(),
-        ));
         let capacity = Arc::new(Capacity::new(max_clients));
         for (index, &cpu) in cpus.iter().enumerate() {
             let (snapshot, mailboxes) = (Arc::clone(&snapshot), Arc::clone(&self.mailboxes));

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::{self, Config, ServerAddress};
 use crate::engine::Quota;
+use crate::lifecycle::Lifecycle;
 use crate::telemetry::{PerWorker, RouteStats, ServerStats, UpstreamStats, WorkerStats};
 
 pub(crate) struct Snapshot {
@@ -21,6 +22,7 @@ pub(crate) struct Snapshot {
     /// For requests that were refused before a route was found.
     pub(crate) unrouted: PerWorker<RouteStats>,
     pub(crate) workers: PerWorker<WorkerStats>,
+    pub(crate) lifecycle: Arc<Lifecycle>,
 }
 
 pub(crate) struct UpstreamState {
@@ -35,6 +37,8 @@ pub(crate) struct Member {
     pub(crate) settings: config::Server,
     pub(crate) server: Arc<Server>,
     pub(crate) passes_probes: bool,
+    /// An operator has taken it out of use.
+    pub(crate) drained: bool,
 }
 
 /// What all workers share about a server. It lasts as long as its upstream lists its address.
@@ -80,6 +84,11 @@ impl fmt::Display for Address {
 pub(crate) trait Findings {
     fn addresses_of(&self, host: &str) -> &[IpAddr];
     fn passes_probes(&self, server: &Arc<Server>) -> bool;
+
+    /// Whether an operator has taken out this address of this entry in `servers`.
+    fn is_drained(&self, _upstream: &str, _entry: &ServerAddress, _address: &Address) -> bool {
+        false
+    }
 }
 
 impl Snapshot {
@@ -90,6 +99,7 @@ impl Snapshot {
             routes: Vec::new(),
             unrouted: PerWorker::new(workers),
             workers: PerWorker::new(workers),
+            lifecycle: Arc::new(Lifecycle::new(workers)),
         };
         blank.next(config, findings)
     }
@@ -118,6 +128,7 @@ impl Snapshot {
             upstreams: upstreams.collect(),
             unrouted: self.unrouted.clone(),
             workers: self.workers.clone(),
+            lifecycle: Arc::clone(&self.lifecycle),
             config,
         }
     }
@@ -173,6 +184,11 @@ impl Snapshot {
                 let passes_probes = upstream.health.is_none() || findings.passes_probes(&server);
                 members.push(Member {
                     settings: settings.clone(),
+                    drained: findings.is_drained(
+                        &upstream.name,
+                        &settings.address,
+                        &server.address,
+                    ),
                     server,
                     passes_probes,
                 });

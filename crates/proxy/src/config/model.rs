@@ -56,6 +56,24 @@ pub(crate) enum Pin {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Log {
     pub(crate) level: LevelFilter,
+    pub(crate) access: AccessLog,
+    pub(crate) access_format: AccessFormat,
+    /// The field that carries a request's ID, spelt as in the file.
+    pub(crate) request_id: Option<String>,
+}
+
+/// Where the line for each request goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum AccessLog {
+    Off,
+    Stdout,
+    File(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AccessFormat {
+    Combined,
+    Json,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::quantity::delay;
 use super::setting::{Result, Setting, keys};
-use super::{Log, Pin, Runtime};
+use super::{AccessFormat, AccessLog, Log, Pin, Runtime, words};
 
 /// The size of the C library's CPU set, which bounds both the workers and the CPU numbers.
 const MOST_CPUS: usize = 1024;
@@ -63,12 +63,43 @@ pub(super) fn log(table: &Setting) -> Result<Log> {
         ("debug", LevelFilter::DEBUG),
         ("trace", LevelFilter::TRACE),
     ];
-    keys!(table => level, access, access_format);
-    if access.or("off", |s| s.text(r#""off""#, Some))? != "off" {
-        return Err(access.unsupported("an access log"));
-    }
-    access_format.or((), |s| s.choice(&[("combined", ())], &["json"]))?;
+    const FORMATS: &[(&str, AccessFormat)] = &[
+        ("combined", AccessFormat::Combined),
+        ("json", AccessFormat::Json),
+    ];
+    keys!(table => level, access, access_format, request_id);
     Ok(Log {
         level: level.or(LevelFilter::INFO, |s| s.choice(LEVELS, &[]))?,
+        access: access.or(AccessLog::Off, access_log)?,
+        access_format: access_format.or(AccessFormat::Combined, |s| s.choice(FORMATS, &[]))?,
+        request_id: request_id.or(Some("X-Request-Id".into()), request_id_field)?,
     })
+}
+
+fn access_log(setting: &Setting) -> Result<AccessLog> {
+    setting.text(r#""off", "stdout" or a path"#, |text| match text {
+        "" => None,
+        "off" => Some(AccessLog::Off),
+        "stdout" => Some(AccessLog::Stdout),
+        path => Some(AccessLog::File(setting.resolve(path))),
+    })
+}
+
+fn request_id_field(setting: &Setting) -> Result<Option<String>> {
+    /// The fields that frame, route or authorise a message, and those that the proxy writes itself.
+    const TAKEN: &str = "authorization connection content-length cookie expect forwarded host \
+        keep-alive proxy-authorization proxy-connection te trailer transfer-encoding upgrade via \
+        x-forwarded-for x-forwarded-host x-forwarded-proto";
+    if setting.as_boolean() == Some(false) {
+        return Ok(None);
+    }
+    let what = r#"a field name such as "X-Request-Id", or false"#;
+    let name = setting.text(what, |text| words::is_token(text).then_some(text))?;
+    if TAKEN
+        .split(' ')
+        .any(|taken| taken.eq_ignore_ascii_case(name))
+    {
+        return Err(setting.expected("a field that has no other meaning in HTTP"));
+    }
+    Ok(Some(name.into()))
 }

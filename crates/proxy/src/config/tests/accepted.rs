@@ -47,6 +47,17 @@ fn the_process_settings_are_read() {
 }
 
 #[test]
+fn the_access_log_and_the_request_id_are_read() {
+    let log = config("[log]\naccess = 'a.log'\naccess_format = 'json'\nrequest_id = false").log;
+    assert_eq!(log.access, AccessLog::File("a.log".into()));
+    assert_eq!(log.access_format, AccessFormat::Json);
+    assert_eq!(log.request_id, None);
+    let log = config("[log]\naccess = 'stdout'").log;
+    assert_eq!(log.access, AccessLog::Stdout);
+    assert_eq!(log.request_id.as_deref(), Some("X-Request-Id"));
+}
+
+#[test]
 fn listeners_may_differ_by_family_or_leave_the_port_to_the_system() {
     let config = config(
         "[[listener]]\naddress = '[::1]:8080'\ntrusted_proxies = ['10.1.2.3/8', '::1']

@@ -47,7 +47,9 @@ fn a_misspelling_gets_a_suggestion() {
         Pipeline-Depth = 1 => did you mean `pipeline_depth`?
         [[listener]] | adress = '[::1]:1' => listener.adress: unknown key; did you mean `address`?
         [[routes]] => did you mean `route`?
-        [log] | colour = true => unknown key; expected `level`, `access` or `access_format`
+        [log] | colour = true => unknown key; expected `level`, `access`, `access_format` or `request_id`
+        [log] | request_id = 'Content-Length' => expected a field that has no other meaning
+        [log] | request_id = true => expected a field name such as "X-Request-Id", or false
         balance = 'round-robin' => did you mean "round_robin"?
         balance = { hash = 'paht' } => did you mean "path"?
         balance = 'hash' => expected a table such as { hash = "path" }
@@ -65,8 +67,6 @@ fn a_feature_that_is_not_built_is_never_ignored() {
         "protocol = 'http2'",
         "[runtime]\nsteering = 'cpu'",
         "[runtime]\nsteering = 'least_loaded'",
-        "[log]\naccess = 'stdout'",
-        "[log]\naccess_format = 'json'",
         "[[listener]]\naddress = '[::1]:1'\ntls.client_ca = 'ca.crt'",
         "[[listener]]\naddress = '[::1]:1'\nproxy_protocol_from = ['10.0.0.0/8']",
         "[limits.per_client]\nconnections = 1",

@@ -92,7 +92,7 @@ pub(super) enum Standing {
     Ejected,
     /// The last attempt to connect failed.
     Failing,
-    /// Probes say so.
+    /// Probes say so, or an operator has drained it.
     Down,
 }
 
@@ -143,7 +143,9 @@ impl Pool {
     ) {
         self.settings = settings;
         self.entry = member.settings.clone();
-        self.health.set_probed(now, member.passes_probes);
+        // A server that is put back gets the same slow start as one that passes its probes again.
+        self.health
+            .set_probed(now, member.passes_probes && !member.drained);
     }
 
     #[inline]
