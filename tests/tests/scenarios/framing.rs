@@ -68,7 +68,7 @@ fn an_absolute_target_replaces_host_and_goes_in_origin_form() {
 
 #[test]
 fn a_request_may_arrive_a_byte_at_a_time() {
-    let (proxy, backend) = start("");
+    let (proxy, backend) = start("[limits]\nhead_timeout = '1h'");
     let head = request("POST /slow", &["Transfer-Encoding: chunked"], "");
     let mut client = proxy.client();
     for byte in (head + &chunk("hello") + &chunk("")).bytes() {

@@ -39,7 +39,7 @@ fn requests_of_different_clients_are_in_flight_on_one_connection() {
 
 #[test]
 fn pipelined_responses_of_every_framing_may_arrive_a_byte_at_a_time() {
-    let (proxy, backend) = start(ONE_PIPELINE);
+    let (proxy, backend) = start(&format!("{ONE_PIPELINE}forward_timeout = '1h'"));
     let ([mut a, mut b, mut c], [wire, ..]) = pipeline(&proxy, &backend, ["/a", "/b", "/c"]);
     let answers = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n\
         HTTP/1.1 103 Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nb\

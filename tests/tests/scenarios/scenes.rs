@@ -69,8 +69,9 @@ pub(crate) fn release_together<const N: usize>(
     backend: &Backend,
     requests: [String; N],
 ) -> [Client; N] {
-    let mut opener = proxy.post("/opener");
-    let opening = backend.expect("POST /opener");
+    // A DELETE travels alone and, unlike a POST, takes an idle connection of any age.
+    let mut opener = proxy.send(request("DELETE /opener", &[], ""));
+    let opening = backend.expect("DELETE /opener");
     let clients = queue(proxy, requests);
     opening.ok("open");
     opener.expect_ok("open");
