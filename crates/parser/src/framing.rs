@@ -60,6 +60,7 @@ impl Statements {
         let unframed = !self.has(LENGTH | CHUNKED | OTHER_CODING);
         self.flags |= match known {
             Known::Connection if value == b"keep-alive" || value == b"Keep-Alive" => KEEP_ALIVE,
+            Known::Connection if value == b"close" => CLOSE,
             Known::Connection => {
                 rarely();
                 return self.connection(value).is_ok();
@@ -200,7 +201,7 @@ impl Statements {
                 rest.split_at(rest.iter().take_while(|&&byte| byte != b',').count());
             let option = trim(item);
             rest = after.get(1..).unwrap_or_default();
-            let is = |lower: &[u8]| option.eq_ignore_ascii_case(lower);
+            let is = |lower: &[u8]| spells(option, lower);
             self.flags |= match option.len() {
                 0 => 0,
                 5 if is(b"close") => CLOSE,
@@ -215,6 +216,19 @@ impl Statements {
         }
         Ok(())
     }
+}
+
+/// For a word of letters and hyphens: only CR, which no value holds, could pass for a hyphen.
+#[inline(always)]
+fn spells(input: &[u8], lower: &[u8]) -> bool {
+    input.len() == lower.len()
+        && input
+            .iter()
+            .zip(lower)
+            .fold(0, |differences, (byte, lower)| {
+                differences | ((byte | 0x20) ^ lower)
+            })
+            == 0
 }
 
 #[inline(always)]

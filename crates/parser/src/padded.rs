@@ -41,21 +41,24 @@ impl<'a, V: Vectors> Padded<'a, V> {
         }
     }
 
-    /// The bitmap of the 64 bytes at `at` that are not in the set.
+    /// The bitmap of the 64 bytes at `at`, which is not past the end, that are not in the set.
     #[inline(always)]
     pub(crate) fn stops(self, set: V::AsciiSet, at: u32) -> u64 {
-        let (low, high) = match self.window::<64>(at).map(|block| block.as_chunks().0) {
-            Some([low, high]) => (self.vectors.load(low), self.vectors.load(high)),
-            _ => {
-                rarely();
-                (
-                    self.vector(at),
-                    self.vectors
-                        .load_after(self.last, at as usize + 64 - self.buf.len()),
-                )
-            }
-        };
-        u64::from(self.vectors.outside(low, set)) | u64::from(self.vectors.outside(high, set)) << 32
+        if let Some([low, high]) = self.window::<64>(at).map(|block| block.as_chunks().0) {
+            return self.outside(set, low) | self.outside(set, high) << 32;
+        }
+        rarely();
+        let last = self.outside(set, self.last) | u64::MAX << 32;
+        let rest = self.buf.len() - at as usize;
+        match self.window(at) {
+            Some(low) => self.outside(set, low) | last << (rest - 32),
+            None => (last.cast_signed() >> (32 - rest)).cast_unsigned(),
+        }
+    }
+
+    #[inline(always)]
+    fn outside(self, set: V::AsciiSet, bytes: &[u8; 32]) -> u64 {
+        self.vectors.outside(self.vectors.load(bytes), set).into()
     }
 
     /// The offset of the first byte from `start` on that is not ASCII of the alphabet.
