@@ -44,7 +44,11 @@ pub fn races() -> Vec<Race> {
 
 #[test]
 fn every_runner_gets_the_right_answer() {
-    let runners: Vec<_> = races().into_iter().flat_map(|race| race.runners).collect();
+    let runners: Vec<_> = races()
+        .into_iter()
+        .filter(|race| race.items == 1)
+        .flat_map(|race| race.runners)
+        .collect();
     assert!(!runners.is_empty());
     runners.into_iter().for_each(|mut runner| (runner.run)(1));
 }

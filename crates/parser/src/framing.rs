@@ -2,8 +2,7 @@
 
 use throughline_simd::eq_lowercase;
 
-use crate::field::{items, trim};
-use crate::padded::rarely;
+use crate::field::items;
 use crate::{Error, ErrorKind, Field, Known, Version, tokens};
 
 /// Where a message's body ends.
@@ -61,10 +60,6 @@ impl Statements {
         self.flags |= match known {
             Known::Connection if value == b"keep-alive" || value == b"Keep-Alive" => KEEP_ALIVE,
             Known::Connection if value == b"close" => CLOSE,
-            Known::Connection => {
-                rarely();
-                return self.connection(value).is_ok();
-            }
             Known::TransferEncoding
                 if unframed && version == Version::Http11 && value == b"chunked" =>
             {
@@ -79,8 +74,7 @@ impl Statements {
                 self.length = length;
                 LENGTH
             }
-            Known::ContentLength | Known::TransferEncoding | Known::Expect => return false,
-            _ => 0,
+            _ => return !known.is_noted(),
         };
         true
     }
@@ -99,7 +93,9 @@ impl Statements {
         match field.known {
             Known::ContentLength => self.content_length(value),
             Known::TransferEncoding => self.transfer_encoding(value, version),
-            Known::Connection => self.connection(value),
+            Known::Connection if !tokens(value).all(|option| self.note_option(option)) => {
+                Err(ErrorKind::InvalidConnection)
+            }
             Known::Expect if tokens(value).any(|item| eq_lowercase(item, b"100-continue")) => {
                 self.flags |= CONTINUE;
                 Ok(())
@@ -193,28 +189,21 @@ impl Statements {
         Ok(())
     }
 
+    /// Notes one item of `Connection`, and says whether it is allowed there.
     #[inline(always)]
-    fn connection(&mut self, value: &[u8]) -> Result<(), ErrorKind> {
-        let mut rest = value;
-        while !rest.is_empty() {
-            let (item, after) =
-                rest.split_at(rest.iter().take_while(|&&byte| byte != b',').count());
-            let option = trim(item);
-            rest = after.get(1..).unwrap_or_default();
-            let is = |lower: &[u8]| spells(option, lower);
-            self.flags |= match option.len() {
-                0 => 0,
-                5 if is(b"close") => CLOSE,
-                7 if is(b"upgrade") => UPGRADE_OPTION,
-                10 if is(b"keep-alive") => KEEP_ALIVE,
-                // The next hop would strip the field, and read the message another way.
-                _ if is(b"host") || is(b"content-length") || is(b"transfer-encoding") => {
-                    return Err(ErrorKind::InvalidConnection);
-                }
-                _ => OTHER_OPTION,
-            };
-        }
-        Ok(())
+    pub(crate) fn note_option(&mut self, option: &[u8]) -> bool {
+        self.flags |= match option.len() {
+            0 => 0,
+            5 if spells(option, b"close") => CLOSE,
+            7 if spells(option, b"upgrade") => UPGRADE_OPTION,
+            10 if spells(option, b"keep-alive") => KEEP_ALIVE,
+            // The next hop would strip the field, and read the message another way.
+            4 if spells(option, b"host") => return false,
+            14 if spells(option, b"content-length") => return false,
+            17 if spells(option, b"transfer-encoding") => return false,
+            _ => OTHER_OPTION,
+        };
+        true
     }
 }
 
@@ -225,10 +214,7 @@ fn spells(input: &[u8], lower: &[u8]) -> bool {
         && input
             .iter()
             .zip(lower)
-            .fold(0, |differences, (byte, lower)| {
-                differences | ((byte | 0x20) ^ lower)
-            })
-            == 0
+            .all(|(byte, lower)| byte | 0x20 == *lower)
 }
 
 #[inline(always)]

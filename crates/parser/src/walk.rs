@@ -7,8 +7,9 @@
 //! Only the usual shape is taken: `name: value` and CRLF, in ASCII, with a name of up to 32 bytes.
 //! At anything else the walk stops, having refused nothing, and `Section` reads that line.
 
-use throughline_simd::Vectors;
+use throughline_simd::{Alphabet, Vectors};
 
+use crate::field::trim;
 use crate::header::{Context, Header};
 use crate::padded::{Padded, rarely};
 use crate::section::Dialect;
@@ -96,13 +97,30 @@ impl Header {
                 field.known,
                 field.value.of(input.buf),
                 context.version,
-            );
+            ) || (field.known == Known::Connection
+                && self.note_options(input, field.value));
         }
         let usual = self.host.is_empty() && is_plain_host(input, field.value);
         if usual {
             self.host = field.value;
         }
         usual
+    }
+
+    /// Notes each item of a `Connection` list, and says whether all are allowed.
+    #[inline(always)]
+    fn note_options<V: Vectors>(&mut self, input: Padded<'_, V>, list: Span) -> bool {
+        const ITEM: Alphabet = Alphabet::ALL.without(b",\r\0");
+        rarely();
+        let mut start = list.start();
+        while start < list.end() {
+            let end = input.first_stop(&ITEM, start as u32) as usize;
+            if !self.statements.note_option(trim(&input.buf[start..end])) {
+                return false;
+            }
+            start = end + 1;
+        }
+        true
     }
 }
 
