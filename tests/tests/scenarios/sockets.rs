@@ -87,6 +87,11 @@ fn a_name_that_does_not_resolve_is_a_down_server() {
 }
 
 #[test]
+fn a_name_that_does_not_resolve_shows_as_down_in_the_metrics() {
+    Proxy::before(&NOWHERE, "").await_metric("server_up", 0);
+}
+
+#[test]
 fn the_other_servers_carry_on_beside_a_name_that_does_not_resolve() {
     let origin = Origin::named("alive");
     let proxy = Setup::before(&[&NOWHERE, &origin]).start("balance = 'round_robin'");
