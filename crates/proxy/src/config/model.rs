@@ -119,6 +119,7 @@ pub(crate) struct Upstream {
     pub(crate) name: String,
     /// Distinct, and at least one of them is not a backup.
     pub(crate) servers: Vec<Server>,
+    pub(crate) protocol: Protocol,
     pub(crate) balance: Balance,
     /// At least 1.
     pub(crate) pipeline_depth: usize,
@@ -168,6 +169,14 @@ impl fmt::Display for ServerAddress {
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
+}
+
+/// The version of HTTP that an upstream's servers are spoken to in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Http1,
+    #[allow(dead_code, reason = "no configuration can ask for it yet")]
+    Http2,
 }
 
 /// When requests of several clients may share a connection to a server.

@@ -8,8 +8,8 @@ use super::quantity::{percentage, timeout};
 use super::routes::Forwarding;
 use super::setting::{Entry, Result, Setting, keys};
 use super::{
-    Balance, HealthCheck, KindRule, Listener, Pipeline, Server, TargetPattern, Upstream, address,
-    balance, words,
+    Balance, HealthCheck, KindRule, Listener, Pipeline, Protocol, Server, TargetPattern, Upstream,
+    address, balance, words,
 };
 
 /// Returns each upstream with the terms that its routes inherit.
@@ -44,11 +44,14 @@ fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwardi
         retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health;
         unsupported tls
     );
-    protocol.or((), |s| s.choice(&[("http1", ())], &["http2"]))?;
+    let protocol = protocol.or(Protocol::Http1, |s| {
+        s.choice(&[("http1", Protocol::Http1)], &["http2"])
+    })?;
     let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
     let upstream = Upstream {
         name: entry.name.to_owned(),
         servers: server_list(&servers, pool, listeners)?,
+        protocol,
         balance: balance.or(Balance::LeastLoaded, balance::balance)?,
         pipeline_depth: pipeline_depth.or(1_000, |s| s.integer(1..=1_000_000))?,
         pipeline_stall: pipeline_stall.or(Duration::from_millis(25), timeout)?,
