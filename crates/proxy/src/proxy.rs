@@ -15,6 +15,7 @@ use crate::control::{Control, Knowledge};
 use crate::lifecycle::Lifecycle;
 use crate::net::{self, Binding, Capacity, Letter, Mailbox, WorkerThread};
 use crate::snapshot::Snapshot;
+use crate::telemetry::Telemetry;
 
 /// A running proxy, on threads of its own. Dropping it closes every connection at once.
 ///
@@ -43,6 +44,7 @@ pub struct Proxy {
     workers: Vec<JoinHandle<()>>,
     bindings: Vec<Binding>,
     control: Option<Control>,
+    telemetry: Arc<Telemetry>,
     lifecycle: Arc<Lifecycle>,
 }
 
@@ -78,13 +80,17 @@ impl Proxy {
         });
         let admin = admin.transpose()?;
 
+        let snapshot = Snapshot::first(Arc::clone(&config), cpus.len(), &Knowledge::default());
+        let access_log = &snapshot.telemetry.access_log;
+        let file = access_log.open(&config.log);
+        access_log.switch_to(file.map_err(|error| StartError::new("cannot start", error))?);
+
         let addresses = bindings
             .iter()
             .filter_map(|binding| match binding.listener.address {
                 ListenAddress::Tcp(address) => Some(address),
                 ListenAddress::Unix(_) => None,
             });
-        let snapshot = Snapshot::first(Arc::clone(&config), cpus.len(), &Knowledge::default());
         let mut proxy = Self {
             lifecycle: Arc::clone(&snapshot.lifecycle),
             addresses: addresses.collect(),
@@ -95,6 +101,7 @@ impl Proxy {
             workers: Vec::new(),
             bindings,
             control: None,
+            telemetry: Arc::clone(&snapshot.telemetry),
             config,
         };
         proxy
@@ -178,6 +185,7 @@ impl Proxy {
             // A panic there has been reported already.
             let _ = worker.join();
         }
+        self.telemetry.access_log.flush(Duration::from_secs(1));
     }
 }
 

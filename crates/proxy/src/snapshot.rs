@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::config::{self, Config, ServerAddress};
 use crate::engine::Quota;
 use crate::lifecycle::Lifecycle;
-use crate::telemetry::{PerWorker, RouteStats, ServerStats, UpstreamStats, WorkerStats};
+use crate::telemetry::{PerWorker, RouteStats, ServerStats, Telemetry, UpstreamStats, WorkerStats};
 
 pub(crate) struct Snapshot {
     pub(crate) config: Arc<Config>,
@@ -23,6 +23,7 @@ pub(crate) struct Snapshot {
     pub(crate) unrouted: PerWorker<RouteStats>,
     pub(crate) workers: PerWorker<WorkerStats>,
     pub(crate) lifecycle: Arc<Lifecycle>,
+    pub(crate) telemetry: Arc<Telemetry>,
 }
 
 pub(crate) struct UpstreamState {
@@ -100,6 +101,7 @@ impl Snapshot {
             unrouted: PerWorker::new(workers),
             workers: PerWorker::new(workers),
             lifecycle: Arc::new(Lifecycle::new(workers)),
+            telemetry: Arc::new(Telemetry::new()),
         };
         blank.next(config, findings)
     }
@@ -129,6 +131,7 @@ impl Snapshot {
             unrouted: self.unrouted.clone(),
             workers: self.workers.clone(),
             lifecycle: Arc::clone(&self.lifecycle),
+            telemetry: Arc::clone(&self.telemetry),
             config,
         }
     }

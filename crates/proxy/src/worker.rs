@@ -6,13 +6,14 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, SessionId};
 use crate::h1::{Clients, Parting};
 use crate::message::{Refusal, WINDOW};
 use crate::snapshot::{Address, Snapshot};
+use crate::telemetry::Departure;
 
 /// The most that one read takes from a backend.
 const BACKEND_READ: usize = 2 * WINDOW;
@@ -150,8 +151,14 @@ impl<N: Network> Worker<N> {
         self.engine.count_refusal(refusal);
     }
 
+    pub(crate) fn count_busy(&self, time: Duration) {
+        self.engine.count_busy(time);
+    }
+
     pub(crate) fn close_clients(&mut self) {
         for session in self.clients.sessions().collect::<Vec<_>>() {
+            self.clients
+                .abandon(session, Departure::Shutdown, &mut self.engine);
             self.close_client(session);
         }
     }

@@ -14,13 +14,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 
 use crate::snapshot::Snapshot;
-use crate::telemetry::render_metrics;
+use crate::telemetry::{METRICS_TYPE, render_metrics};
 
 const CONNECTIONS: usize = 64;
 /// How long one connection may hold its place, whatever it does. Scrapers simply reconnect.
 const LIFETIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) async fn serve(listener: TcpListener, snapshots: watch::Receiver<Arc<Snapshot>>) {
     let places = Arc::new(Semaphore::new(CONNECTIONS));
@@ -68,7 +67,7 @@ fn respond<B>(request: &Request<B>, snapshot: Arc<Snapshot>) -> Response<Full<By
     match request.uri().path() {
         "/healthz" => page(StatusCode::OK, TEXT, "ok\n"),
         "/metrics" => match render_metrics(snapshot) {
-            Ok(metrics) => page(StatusCode::OK, OPEN_METRICS, metrics),
+            Ok(metrics) => page(StatusCode::OK, METRICS_TYPE, metrics),
             Err(_) => page(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 TEXT,

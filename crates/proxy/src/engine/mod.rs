@@ -20,10 +20,11 @@ mod upstream;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use throughline_parser::Rules;
 
+use exchange::Journal;
 pub(crate) use exchange::{Demand, Exchange, ExchangeId};
 pub(crate) use link::{Link, LinkId};
 use plan::Plan;
@@ -35,7 +36,7 @@ use upstream::{Upstream, UpstreamId};
 use crate::h1::FieldSlots;
 use crate::snapshot::{Server, Snapshot};
 use crate::store::{Alarms, Slab};
-use crate::telemetry::{Own, WorkerStats};
+use crate::telemetry::{Outbox, Own, WorkerStats};
 
 /// The most fields in a response head.
 const RESPONSE_FIELDS: usize = 512;
@@ -47,6 +48,7 @@ pub(crate) struct Engine {
     random: fastrand::Rng,
     plan: Plan,
     stats: Own<WorkerStats>,
+    journal: Journal,
 
     sessions: Slab<Session>,
     exchanges: Slab<Exchange>,
@@ -106,6 +108,7 @@ impl Engine {
             random: fastrand::Rng::with_seed(seed),
             plan: Plan::new(worker, snapshot, &mut upstreams),
             stats: snapshot.workers.own(worker),
+            journal: Journal::default(),
             sessions: Slab::default(),
             exchanges: Slab::default(),
             upstreams,
@@ -124,6 +127,7 @@ impl Engine {
             just_answered: Vec::new(),
             route_scratch: Vec::new(),
         };
+        engine.follow_access_log(snapshot);
         engine.configure(snapshot);
         engine
     }
@@ -147,7 +151,8 @@ impl Engine {
             &self.pool_alarms,
             &self.link_alarms,
         ];
-        all.into_iter().filter_map(Alarms::next).min()
+        let log = self.journal.outbox.as_ref().and_then(Outbox::next_alarm);
+        all.into_iter().filter_map(Alarms::next).chain(log).min()
     }
 
     pub(crate) fn handle_alarms(&mut self) {
@@ -171,6 +176,14 @@ impl Engine {
                 self.review_pool(pool);
             }
         }
+        if let Some(outbox) = &mut self.journal.outbox {
+            outbox.handle_alarm(self.now);
+        }
+    }
+
+    /// Counts the length of a turn.
+    pub(crate) fn count_busy(&self, time: Duration) {
+        self.stats.busy_nanos.add(time.as_nanos() as u64);
     }
 
     /// Whether there are sessions to wake, queues to serve or commands to carry out.

@@ -23,6 +23,8 @@ pub(super) struct Plan {
 
 /// The settings that an exchange begins with, and keeps whatever is reloaded meanwhile.
 pub(super) struct Terms {
+    /// The route's name.
+    pub(super) route: Option<String>,
     pub(super) upstream: UpstreamId,
     pub(super) settings: Rc<config::Upstream>,
     pub(super) max_body: u64,
@@ -50,9 +52,10 @@ impl Plan {
                 None => known.insert(fresh),
             });
         }
-        let terms = |route: &config::Route, stats: &PerWorker<RouteStats>| {
+        let terms = |route: &config::Route, name, stats: &PerWorker<RouteStats>| {
             let upstream = upstreams[route.upstream];
             Rc::new(Terms {
+                route: name,
                 upstream,
                 settings: Rc::clone(&known[upstream].settings),
                 max_body: route.max_body,
@@ -69,9 +72,9 @@ impl Plan {
                 .routes
                 .iter()
                 .zip(&snapshot.routes)
-                .map(|(route, stats)| terms(route, stats))
+                .map(|(route, stats)| terms(route, Some(route.name.clone()), stats))
                 .collect(),
-            unrouted: terms(&config.routes[0], &snapshot.unrouted),
+            unrouted: terms(&config.routes[0], None, &snapshot.unrouted),
             upstreams,
             config,
         }
@@ -87,6 +90,7 @@ impl Engine {
     pub(crate) fn configure(&mut self, snapshot: &Snapshot) {
         if !Arc::ptr_eq(&self.plan.config, &snapshot.config) {
             self.plan = Plan::new(self.worker, snapshot, &mut self.upstreams);
+            self.follow_access_log(snapshot);
         }
         for (index, (_, state)) in snapshot.upstreams().enumerate() {
             self.set_members(self.plan.upstreams[index], &state.members);
@@ -94,5 +98,10 @@ impl Engine {
         for (upstream, _) in self.upstreams.iter() {
             self.upstream_alarms.set(upstream.index(), self.now);
         }
+    }
+
+    pub(super) fn follow_access_log(&mut self, snapshot: &Snapshot) {
+        let format = snapshot.config.log.access_format;
+        self.journal.outbox = snapshot.telemetry.access_log.outbox(format);
     }
 }

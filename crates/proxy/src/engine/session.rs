@@ -78,6 +78,7 @@ impl Engine {
             woken: false,
         });
         self.stats.clients.set(self.sessions.len());
+        self.stats.accepted.add(1);
         session
     }
 

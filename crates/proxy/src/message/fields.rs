@@ -95,28 +95,24 @@ fn connection_values<'a>(bytes: &'a [u8], fields: &'a [Field]) -> impl Iterator<
     fields.map(|field| field.value.of(bytes))
 }
 
-/// Whether a gateway such as CGI or WSGI, which reads `_` and `-` alike, would take this name for
-/// one of the fields that the proxy vouches for.
+/// Whether a gateway such as CGI or WSGI, which reads `_` and `-` alike, would take one name for
+/// the other.
+#[inline]
+pub(crate) fn reads_as(name: &[u8], other: &[u8]) -> bool {
+    let fold = |&byte: &u8| match byte {
+        b'_' => b'-',
+        _ => byte.to_ascii_lowercase(),
+    };
+    name.len() == other.len() && name.iter().map(fold).eq(other.iter().map(fold))
+}
+
+/// Whether this name [`reads_as`] one of the fields that the proxy vouches for, and is not it.
 #[inline]
 pub(crate) fn imitates_ours(name: &[u8]) -> bool {
-    let begins = |ours: &[u8]| {
-        let fold = |&byte: &u8| {
-            if byte == b'_' {
-                b'-'
-            } else {
-                byte.to_ascii_lowercase()
-            }
-        };
-        name.iter()
-            .map(fold)
-            .take(ours.len())
-            .eq(ours.iter().copied())
-    };
     name.contains(&b'_')
-        && (begins(b"x-forwarded-")
-            || [b"content-length".as_slice(), b"transfer-encoding"]
-                .iter()
-                .any(|ours| name.len() == ours.len() && begins(ours)))
+        && (reads_as(&name[..name.len().min(12)], b"x-forwarded-")
+            || reads_as(name, b"content-length")
+            || reads_as(name, b"transfer-encoding"))
 }
 
 /// Copies the trailer fields that may be passed on. Those that steer framing, routing or trust are

@@ -9,7 +9,7 @@ mod response;
 pub(crate) use buffer::Buffer;
 pub(crate) use fields::{
     FieldCopier, Nominated, ends_at_this_hop, imitates_ours, is_x_forwarded, names_event_stream,
-    write_trailers,
+    reads_as, write_trailers,
 };
 pub(crate) use head::{BodyLength, RequestHead};
 pub(crate) use refusal::Refusal;

@@ -127,7 +127,9 @@ impl EventLoop<'_> {
         if has_arrivals {
             self.acceptor.accept_ready(&mut self.worker, now);
         }
-        self.worker.finish_turn()
+        let finished = self.worker.finish_turn();
+        self.worker.count_busy(now.elapsed());
+        finished
     }
 
     fn open_mail(&mut self) {

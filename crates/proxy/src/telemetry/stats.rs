@@ -1,24 +1,49 @@
 //! What each worker counts about itself, its routes, its upstreams and their servers.
 
+use super::Departure;
 use super::cell::Cell;
+use super::histogram::{Durations, FineDurations};
 use crate::message::Refusal;
 
 #[derive(Default)]
 pub(crate) struct WorkerStats {
     pub(crate) clients: Cell,
+    pub(crate) accepted: Cell,
+    pub(crate) requests: Cell,
+    pub(crate) busy_nanos: Cell,
     /// In the order of [`Refusal::REASONS`].
     pub(crate) refusals: [Cell; Refusal::REASONS.len()],
+    pub(crate) departures: [Cell; Departure::ALL.len()],
+}
+
+impl WorkerStats {
+    pub(crate) fn busy_seconds(&self) -> f64 {
+        self.busy_nanos.get() as f64 / 1e9
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct RouteStats {
-    /// Final responses, from 1xx (a switch of protocols) to 5xx.
-    pub(crate) responses: [Cell; 5],
+    pub(crate) responses: Statuses,
+    /// Bytes of bodies and tunnels, from clients and to them.
+    pub(crate) received: Cell,
+    pub(crate) sent: Cell,
+    pub(crate) durations: Durations,
 }
 
-impl RouteStats {
-    pub(crate) fn count_response(&self, status: u16) {
-        self.responses[usize::from(status / 100).clamp(1, 5) - 1].add(1);
+/// Final responses, from 1xx (a switch of protocols) to 5xx.
+#[derive(Default)]
+pub(crate) struct Statuses(pub(crate) [Cell; 5]);
+
+impl Statuses {
+    /// The index and the name of each.
+    pub(crate) fn classes() -> impl Iterator<Item = (usize, &'static str)> {
+        ["1xx", "2xx", "3xx", "4xx", "5xx"].into_iter().enumerate()
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, status: u16) {
+        self.0[usize::from(status / 100).clamp(1, 5) - 1].add(1);
     }
 }
 
@@ -27,6 +52,7 @@ pub(crate) struct UpstreamStats {
     pub(crate) queued: Cell,
     /// In the order of [`Resend::ALL`].
     pub(crate) resends: [Cell; Resend::ALL.len()],
+    pub(crate) queue_waits: Durations,
 }
 
 /// Why a request is sent again.
@@ -78,11 +104,21 @@ pub(crate) struct ServerStats {
     pub(crate) down: Cell,
     /// How many requests were on the connection, itself included, as each request was written.
     /// Bucket `n` ends at 2 to the power of `n`; the last has no end.
-    pub(crate) depths: [Cell; 12],
+    pub(crate) depths: [Cell; Self::DEPTHS],
     pub(crate) depth_sum: Cell,
+    pub(crate) connects: Cell,
+    pub(crate) connect_failures: Cell,
+    /// Bytes on the wire.
+    pub(crate) sent: Cell,
+    pub(crate) received: Cell,
+    pub(crate) responses: Statuses,
+    /// From the write of a request to the head of its response.
+    pub(crate) latencies: FineDurations,
 }
 
 impl ServerStats {
+    pub(crate) const DEPTHS: usize = 12;
+
     #[inline]
     pub(crate) fn count_depth(&self, depth: usize) {
         let bucket = depth.next_power_of_two().ilog2() as usize;

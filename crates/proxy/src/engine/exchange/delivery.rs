@@ -5,6 +5,7 @@ use throughline_parser::Method;
 use super::{ExchangeId, Place};
 use crate::engine::Engine;
 use crate::message::{Part, Refusal};
+use crate::telemetry::Departure;
 
 impl Engine {
     /// The next part of a response. Asking tells the engine that every response before this one
@@ -16,13 +17,26 @@ impl Engine {
         }
         let exchange = &mut self.exchanges[id];
         let part = exchange.response.take_part()?;
+        let entry = self.journal.entries.get_mut(id);
         match &part {
-            Part::Head(head) => exchange.terms.stats.count_response(head.status),
+            Part::Head(head) => {
+                exchange.terms.stats.responses.count(head.status);
+                if let Some(entry) = entry {
+                    entry.status = Some(head.status);
+                }
+            }
+            Part::Data(data) => {
+                exchange.terms.stats.sent.add(data.len() as u64);
+                if let Some(entry) = entry {
+                    entry.sent += data.len() as u64;
+                }
+            }
             Part::End(_) | Part::Cut => {
+                self.account_for_end(id, true);
                 self.remove_exchange(id);
                 return Some(part);
             }
-            Part::Interim(_) | Part::Data(_) => {}
+            Part::Interim(_) => {}
         }
         if let Place::On(link) = exchange.place {
             self.count_held(id);
@@ -33,22 +47,28 @@ impl Engine {
 
     /// Ends an exchange whose client has gone. If it has been written, its slot stays on the link
     /// so that its response is read and dropped, and not taken for that of the next request.
-    pub(crate) fn abandon(&mut self, id: ExchangeId) {
+    pub(crate) fn abandon(&mut self, id: ExchangeId, departure: Departure) {
         if self.exchanges.get(id).is_some() {
+            self.account_for_departure(id, departure);
             self.withdraw(id);
+            self.account_for_end(id, false);
             self.remove_exchange(id);
         }
     }
 
     /// Answers in the backend's stead, or cuts the response short if it has begun.
     pub(in crate::engine) fn refuse(&mut self, id: ExchangeId, refusal: Refusal) {
+        self.account_for_refusal(id, refusal);
+        self.answer_instead(id, refusal);
+    }
+
+    pub(super) fn answer_instead(&mut self, id: ExchangeId, refusal: Refusal) {
         self.withdraw(id);
         let exchange = &mut self.exchanges[id];
         exchange
             .response
             .refuse(refusal, exchange.request.method == Method::Head);
         exchange.request.drop_body();
-        self.count_refusal(refusal);
         self.conclude(id);
     }
 
@@ -92,7 +112,10 @@ impl Engine {
     /// Takes an exchange out of its queue or off its link.
     fn withdraw(&mut self, id: ExchangeId) {
         match self.exchanges[id].place {
-            Place::Queued(_) => self.dequeue(id),
+            Place::Queued(_) => {
+                self.account_for_queueing(id, None);
+                self.dequeue(id);
+            }
             Place::On(link) => self.note_orphan(link),
             Place::Pending | Place::Done => {}
         }

@@ -8,7 +8,7 @@ use crate::config::ListenAddress;
 use crate::engine::Session;
 use crate::message::{
     Buffer, FieldCopier, Nominated, Refusal, RequestHead, ends_at_this_hop, imitates_ours,
-    is_x_forwarded, names_event_stream,
+    is_x_forwarded, names_event_stream, reads_as,
 };
 
 /// What the fields of a head say about how to treat the request.
@@ -28,6 +28,8 @@ pub(super) struct Forwarding<'a> {
     pub(super) target: &'a [u8],
     pub(super) session: &'a Session,
     pub(super) via: bool,
+    /// The name and the value of its field.
+    pub(super) request_id: Option<(&'a str, &'a [u8])>,
 }
 
 impl Forwarding<'_> {
@@ -129,7 +131,10 @@ impl Forwarding<'_> {
             Known::Forwarded => trusted,
             Known::Other => {
                 let name = field.name.of(head.bytes);
-                !imitates_ours(name) && (trusted || !is_x_forwarded(name))
+                let is_id = self
+                    .request_id
+                    .is_some_and(|(ours, _)| reads_as(name, ours.as_bytes()));
+                !is_id && !imitates_ours(name) && (trusted || !is_x_forwarded(name))
             }
             _ => true,
         };
@@ -165,6 +170,9 @@ impl Forwarding<'_> {
         }
         if let Some(host) = head.host.filter(|_| !hints.has_forwarded_host) {
             lines.push_all(&[b"X-Forwarded-Host: ", host, b"\r\n"]);
+        }
+        if let Some((name, id)) = self.request_id {
+            lines.push_all(&[name.as_bytes(), b": ", id, b"\r\n"]);
         }
         if self.via {
             lines.push(match head.version {

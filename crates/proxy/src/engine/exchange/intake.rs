@@ -5,6 +5,7 @@ use std::rc::Rc;
 use throughline_parser::{Known, Method};
 
 use super::forward::{Forwarding, hops_left};
+use super::request_id::RequestId;
 use super::{Exchange, ExchangeId, Place, Request, Sharing};
 use crate::engine::plan::Terms;
 use crate::engine::pool::PathKind;
@@ -34,13 +35,17 @@ impl Engine {
     /// Begins an exchange. It lasts until its last part is polled or it is abandoned.
     pub(crate) fn begin(&mut self, session: SessionId, head: &RequestHead<'_>) -> Begun {
         let mut terms = None;
-        let prepared = self.prepare(session, head, &mut terms);
+        let id_field = self.plan.config.log.request_id.as_deref();
+        let request_id = id_field.map(|name| RequestId::of(head, name, &mut self.random));
+        let request_id = request_id.as_deref();
+        let prepared = self.prepare(session, head, request_id, &mut terms);
         let terms = terms.unwrap_or_else(|| Rc::clone(&self.plan.unrouted));
         let (request, affinity) = match prepared {
             Ok(prepared) => prepared,
             Err(refusal) => {
                 let exchange =
                     self.open_exchange(session, terms, Request::new(head.method, head.body));
+                self.account_for_head(exchange, head, request_id);
                 self.refuse(exchange, refusal);
                 return Begun {
                     exchange,
@@ -54,6 +59,7 @@ impl Engine {
             || request.binds_connection
             || !self.sessions[session].private_links.is_empty();
         let id = self.open_exchange(session, terms, request);
+        self.account_for_head(id, head, request_id);
         let exchange = &mut self.exchanges[id];
         exchange.affinity = affinity;
         exchange.waits_its_turn = exclusive;
@@ -71,9 +77,15 @@ impl Engine {
     }
 
     /// Begins an exchange for bytes that never became a request.
-    pub(crate) fn begin_refused(&mut self, session: SessionId, refusal: Refusal) -> ExchangeId {
+    pub(crate) fn begin_refused(
+        &mut self,
+        session: SessionId,
+        bytes: &[u8],
+        refusal: Refusal,
+    ) -> ExchangeId {
         let request = Request::new(Method::Get, BodyLength::Absent);
         let exchange = self.open_exchange(session, Rc::clone(&self.plan.unrouted), request);
+        self.account_for_bytes(exchange, bytes);
         self.refuse(exchange, refusal);
         exchange
     }
@@ -101,6 +113,7 @@ impl Engine {
         if !request.is_tunnel() && request.received() + data.len() as u64 > terms.max_body {
             return Err(Refusal::BodyTooLarge);
         }
+        terms.stats.received.add(data.len() as u64);
         request.push(data);
         self.request_grew(id);
         Ok(())
@@ -131,6 +144,7 @@ impl Engine {
         &mut self,
         session: SessionId,
         head: &RequestHead<'_>,
+        request_id: Option<&[u8]>,
         terms: &mut Option<Rc<Terms>>,
     ) -> Result<(Request, Affinity), Refusal> {
         if head.method == Method::Connect {
@@ -167,6 +181,7 @@ impl Engine {
             target: routed.target,
             session,
             via: terms.settings.via,
+            request_id: self.plan.config.log.request_id.as_deref().zip(request_id),
         };
         let hints = forwarding.write(&mut request)?;
         request.kind = routed.kind;
@@ -195,6 +210,7 @@ impl Engine {
         request: Request,
     ) -> ExchangeId {
         let serial = self.next_serial();
+        self.stats.requests.add(1);
         self.exchanges.insert(Exchange {
             session,
             serial,
@@ -205,12 +221,14 @@ impl Engine {
             affinity: Affinity::None,
             wanted: false,
             waits_its_turn: false,
+            began_at: self.now,
             ready_at: None,
             queued_at: self.now,
             retries: 0,
             failed_connects: 0,
             avoid: None,
             counted: 0,
+            departed: false,
         })
     }
 

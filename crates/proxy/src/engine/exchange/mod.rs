@@ -1,14 +1,17 @@
 //! One request and its response, from the head's arrival to the last byte's departure.
 
+mod account;
 mod delivery;
 mod forward;
 mod intake;
 mod request;
+mod request_id;
 mod retry;
 
 use std::rc::Rc;
 use std::time::Instant;
 
+pub(super) use account::Journal;
 pub(crate) use intake::Demand;
 pub(super) use request::{Request, Sharing};
 
@@ -34,6 +37,8 @@ pub(crate) struct Exchange {
     pub(super) wanted: bool,
     /// It may not be sent before it is wanted.
     pub(super) waits_its_turn: bool,
+    /// When its head was complete.
+    began_at: Instant,
     /// When it was first ready to be sent, or its body last moved. `forward_timeout` runs from here.
     pub(super) ready_at: Option<Instant>,
     /// When it last joined a queue.
@@ -44,6 +49,8 @@ pub(crate) struct Exchange {
     pub(super) avoid: Option<PoolId>,
     /// How many of the response's bytes its session counts as held.
     counted: usize,
+    /// It has been counted among the abandoned.
+    departed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use crate::engine::Engine;
 use crate::engine::pool::PoolId;
 use crate::message::Refusal;
 use crate::route::Kind;
-use crate::telemetry::Resend;
+use crate::telemetry::{Departure, Resend};
 
 impl Exchange {
     /// Whether executing the request twice would do no harm.
@@ -41,12 +41,17 @@ impl Engine {
     ) {
         self.exchanges[id].place = Place::Pending;
         if let Err(refusal) = self.charge(id, from, written, cause) {
-            return self.refuse(id, refusal);
+            // No server is to blame for a response that its client would not take.
+            match cause {
+                Resend::Cancelled => self.account_for_departure(id, Departure::ClientStalled),
+                _ => self.account_for_refusal(id, refusal),
+            }
+            return self.answer_instead(id, refusal);
+        }
+        if written || cause == Resend::ConnectFailed {
+            self.account_for_resend(id, cause);
         }
         let exchange = &mut self.exchanges[id];
-        if written || cause == Resend::ConnectFailed {
-            self.upstreams[exchange.terms.upstream].stats.resends[cause as usize].add(1);
-        }
         // Whatever went wrong for it once cannot then go wrong for its neighbours again.
         if written && cause != Resend::AnnouncedClose {
             exchange.request.sharing = Sharing::Alone;

@@ -53,6 +53,7 @@ impl Engine {
             self.pools[pool].connecting -= 1;
         }
         self.pools[pool].publish_links(self.worker);
+        self.pools[pool].stats.connects.add(1);
         self.note_connected(pool);
         if is_empty {
             self.rest(id)

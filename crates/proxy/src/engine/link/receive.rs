@@ -24,6 +24,7 @@ impl Engine {
     pub(crate) fn handle_read(&mut self, id: LinkId, bytes: &[u8]) {
         let link = &mut self.links[id];
         link.active_at = self.now;
+        self.pools[link.pool].stats.received.add(bytes.len() as u64);
         if let Acks::Forced(at) = mem::replace(&mut link.acks, Acks::Owed)
             && self.now < at + super::stall::ACK_ECHO
         {
@@ -137,7 +138,7 @@ impl Engine {
         let Some(slot) = link.slots.front() else {
             return;
         };
-        let (leader, pool_id) = (slot.exchange, link.pool);
+        let (leader, sent_at, pool_id) = (slot.exchange, slot.sent_at, link.pool);
         if link.reader.ends_by_close() {
             // With no length and no word of a close, the next responses could pass for its body.
             if link.pipelined && !persistence.announces_close {
@@ -162,7 +163,7 @@ impl Engine {
         (lead.has_body, lead.declares_body) = (!head.body.is_empty(), declares_body);
         let pool = &mut self.pools[pool_id];
         if pool.minds_latency() && head.status < 500 {
-            pool.latency.observe(self.now, self.now - slot.sent_at);
+            pool.latency.observe(self.now, self.now - sent_at);
         }
         let (status, body) = (head.status, head.body);
         if let Some(exchange) = occupant(&mut self.exchanges, leader, id) {
@@ -174,6 +175,7 @@ impl Engine {
             exchange.request.awaits_continue = false;
             exchange.response.begin(head, hold);
         }
+        self.account_for_answer(leader, pool_id, status, sent_at);
         self.note_status(pool_id, status);
         if (is_event_stream && !body.is_empty())
             || matches!(body, BodyLength::Known(length) if length > LARGE)

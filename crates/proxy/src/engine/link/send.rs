@@ -17,6 +17,7 @@ impl Engine {
         id: LinkId,
         outlook: Option<Outlook>,
     ) {
+        self.account_for_queueing(exchange, Some(self.links[id].pool));
         let seated = &mut self.exchanges[exchange];
         seated.place = Place::On(id);
         let slot = Slot::new(exchange, &seated.request, outlook, self.now);
@@ -73,6 +74,7 @@ impl Engine {
         link.active_at = self.now;
         link.acks = Acks::Sent;
         let pool = &self.pools[link.pool];
+        pool.stats.sent.add(count as u64);
         if pool.pipelines() || link.slots.len() > 1 {
             self.link_alarms
                 .set(id.index(), link.since + pool.settings.pipeline_stall);

@@ -42,6 +42,8 @@ const LONGEST_ALLOWANCE: Duration = Duration::from_millis(150);
 pub(super) struct Pool {
     pub(super) upstream: UpstreamId,
     pub(super) server: Arc<Server>,
+    /// This worker's own copy, which the access log can hold without touching a shared count.
+    pub(super) label: Rc<str>,
     pub(super) settings: Rc<config::Upstream>,
     pub(super) entry: config::Server,
     /// The upstream no longer lists this server.
@@ -107,6 +109,7 @@ impl Pool {
         Self {
             upstream,
             server: Arc::clone(&member.server),
+            label: member.server.label.as_str().into(),
             settings,
             entry: member.settings.clone(),
             retired: false,

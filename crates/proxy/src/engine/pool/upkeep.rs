@@ -97,6 +97,7 @@ impl Engine {
         let pool = &mut self.pools[id];
         pool.health.connect_failed(self.now, self.random.u64(..));
         pool.connect_refusal = refusal;
+        pool.stats.connect_failures.add(1);
         self.pool_alarms.set(id.index(), self.now);
     }
 

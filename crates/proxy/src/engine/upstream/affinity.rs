@@ -79,7 +79,7 @@ fn hash(key: &HashKey, head: &RequestHead<'_>, target: &[u8], session: &Session)
 }
 
 /// The nearest address on the request's way that is not a trusted proxy's.
-fn client_address(head: &RequestHead<'_>, session: &Session) -> IpAddr {
+pub(in crate::engine) fn client_address(head: &RequestHead<'_>, session: &Session) -> IpAddr {
     let is_trusted = |address: &IpAddr| {
         session
             .listener

@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::engine::{Demand, Engine, ExchangeId, Session, SessionId};
 use crate::message::{Buffer, Refusal};
 use crate::store::{Alarms, SideTable, Watch};
+use crate::telemetry::Departure;
 
 /// The most requests of one client that are under way at once.
 const PIPELINE_LIMIT: usize = 32;
@@ -237,13 +238,29 @@ impl Clients {
         parting
     }
 
+    /// Gives up the requests of a connection that is about to be removed for no fault of its own.
+    pub(crate) fn abandon(
+        &mut self,
+        session: SessionId,
+        departure: Departure,
+        engine: &mut Engine,
+    ) {
+        if let Some(client) = self.table.get_mut(session) {
+            client.abandon_turns(departure, engine);
+        }
+    }
+
     /// Forgets a connection. Says whether its socket must be reset, because an orderly close would
     /// pass for the end of a body.
     pub(crate) fn remove(&mut self, session: SessionId, engine: &mut Engine) -> bool {
         let Some(mut client) = self.table.remove(session) else {
             return false;
         };
-        client.abandon_turns(engine);
+        let departure = match client.stage {
+            Stage::Aborted if !client.output.is_empty() => Departure::ClientStalled,
+            _ => Departure::ClientGone,
+        };
+        client.abandon_turns(departure, engine);
         engine.close_session(session);
         client.unframed
     }
@@ -308,9 +325,9 @@ impl Client {
         self.input.clear();
     }
 
-    fn abandon_turns(&mut self, engine: &mut Engine) {
+    fn abandon_turns(&mut self, departure: Departure, engine: &mut Engine) {
         for turn in self.turns.drain(..) {
-            engine.abandon(turn.exchange);
+            engine.abandon(turn.exchange, departure);
         }
     }
 }

@@ -6,6 +6,7 @@ use super::{Client, House, Reading};
 use crate::engine::Engine;
 use crate::h1::Encoding;
 use crate::message::{BodyLength, Part, ResponseHead, WINDOW};
+use crate::telemetry::Departure;
 
 impl Client {
     /// Moves all that is ready into the output, up to a window of it. Says whether that could
@@ -35,7 +36,7 @@ impl Client {
                 }
                 Part::Cut => {
                     self.stop_reading(true);
-                    self.abandon_turns(engine);
+                    self.abandon_turns(Departure::EarlierResponse, engine);
                     self.cut = true;
                 }
             }
@@ -86,7 +87,7 @@ impl Client {
         if body_unread || !turn.keep_alive {
             let expected = self.turns.is_empty() && matches!(self.reading, Reading::Over { .. });
             self.stop_reading(!expected);
-            self.abandon_turns(engine);
+            self.abandon_turns(Departure::EarlierResponse, engine);
         }
     }
 }

@@ -28,10 +28,15 @@ impl Client {
 
     /// Answers with `refusal` after the responses that are due, and then closes.
     pub(super) fn refuse(&mut self, refusal: Refusal, engine: &mut Engine) {
+        let unread = self.input.take();
+        self.refuse_bytes(&unread, refusal, engine);
+    }
+
+    fn refuse_bytes(&mut self, bytes: &[u8], refusal: Refusal, engine: &mut Engine) {
         match &self.reading {
             Reading::Body(upload) => engine.reject(upload.exchange, refusal),
             _ => self.turns.push_back(Turn {
-                exchange: engine.begin_refused(self.session, refusal),
+                exchange: engine.begin_refused(self.session, bytes, refusal),
                 version: Version::Http11,
                 keep_alive: false,
                 exclusive: true,
@@ -57,7 +62,7 @@ impl Client {
             }
         };
         step.unwrap_or_else(|refusal| {
-            self.refuse(refusal, engine);
+            self.refuse_bytes(bytes, refusal, engine);
             (bytes.len(), false)
         })
     }

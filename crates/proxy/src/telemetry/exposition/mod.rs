@@ -1,0 +1,49 @@
+//! The counts of all workers in the text format that Prometheus scrapes.
+
+mod backends;
+mod clients;
+mod page;
+mod process;
+
+use std::fmt;
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
+use prometheus_client::registry::Registry;
+
+use page::Page;
+
+use crate::snapshot::Snapshot;
+
+pub(crate) const METRICS_TYPE: &str = prometheus_text::CONTENT_TYPE;
+
+pub(crate) fn render_metrics(snapshot: Arc<Snapshot>) -> Result<String, fmt::Error> {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Scrape(snapshot)));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry)?;
+    Ok(text)
+}
+
+struct Scrape(Arc<Snapshot>);
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let (snapshot, page) = (&*self.0, &mut Page(encoder));
+        clients::routes(snapshot, page)?;
+        clients::connections(snapshot, page)?;
+        backends::upstreams(snapshot, page)?;
+        backends::health(snapshot, page)?;
+        backends::traffic(snapshot, page)?;
+        process::workers(snapshot, page)?;
+        process::proxy(snapshot, page)?;
+        process::resources(snapshot, page)
+    }
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}
