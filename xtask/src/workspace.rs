@@ -10,10 +10,24 @@ use crate::system::{Scratch, tool};
 
 const XTASK: &str = env!("CARGO_MANIFEST_DIR");
 
+pub(crate) fn root() -> PathBuf {
+    Path::new(XTASK).join("..")
+}
+
+/// Where Cargo puts what it builds.
+pub(crate) fn target_directory() -> Result<PathBuf> {
+    let xtask = env::current_exe()?;
+    Ok(xtask
+        .ancestors()
+        .nth(2)
+        .context("no target directory")?
+        .into())
+}
+
 /// Cargo, run at the root of the workspace.
 pub(crate) fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(Path::new(XTASK).join(".."));
+    cargo.current_dir(root());
     // `cargo run` set these for us. Build scripts that watch them would run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -31,10 +45,8 @@ pub(crate) fn build_proxy(profile: &str) -> Result<PathBuf> {
         .args(["--profile", profile])
         .status()?;
     ensure!(status.success(), "the proxy does not build");
-    let xtask = env::current_exe()?;
-    let target = xtask.ancestors().nth(2).context("no target directory")?;
     let directory = if profile == "dev" { "debug" } else { profile };
-    existing_binary(&target.join(directory).join("throughline"))
+    existing_binary(&target_directory()?.join(directory).join("throughline"))
 }
 
 /// The absolute path of a binary, which stays valid in a server's own directory.

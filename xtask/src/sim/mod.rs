@@ -1,5 +1,7 @@
 //! `cargo xtask sim`: the proxy's seeded simulation, optimised and run for longer than in `cargo test`.
 
+mod bugs;
+
 use anyhow::{Result, ensure};
 
 use crate::workspace;
@@ -12,12 +14,18 @@ pub(crate) struct Options {
     /// Replay this one seed
     #[arg(long, value_name = "S", conflicts_with = "seeds")]
     seed: Option<u64>,
+    /// Check that the simulation finds bugs that are put in on purpose
+    #[arg(long, conflicts_with = "seed")]
+    bugs: bool,
 }
 
 const SEEDS: &str = "THROUGHLINE_SIM_SEEDS";
 const SEED: &str = "THROUGHLINE_SIM_SEED";
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    if options.bugs {
+        return bugs::run(options.seeds);
+    }
     let mut cargo = workspace::cargo();
     cargo.args(["test", "--profile", "sim", "-p", "throughline", "--lib"]);
     cargo.args(["sim::", "--", "--nocapture"]);
