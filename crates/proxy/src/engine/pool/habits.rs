@@ -38,14 +38,14 @@ impl Habits {
         served: u32,
         status: u16,
     ) {
-        if said.keep_alive || served == 1 {
+        if said.keep_alive || (served == 1 && status != 101) {
             self.persistent = said.keep_alive && said.http11;
             self.listed = said.is_listed();
         }
         if said.keep_alive {
             self.stated_timeout = said.idle_timeout.or(self.stated_timeout);
             self.request_limit = self.request_limit.filter(|&limit| served < limit);
-        } else if status < 400 && served > 1 {
+        } else if said.announces_close && status < 400 && served > 1 {
             self.request_limit = Some(served);
         }
     }

@@ -36,8 +36,8 @@ pub(super) type PoolId = Key<Pool>;
 
 /// The time that a busy server may reasonably spend on each request it has, before it gets to the
 /// one in question. A wait within that says nothing about the request that waited.
-const TIME_PER_QUEUED_REQUEST: Duration = Duration::from_micros(25);
-const LONGEST_ALLOWANCE: Duration = Duration::from_millis(150);
+const TIME_PER_QUEUED_REQUEST: Duration = Duration::from_micros(100);
+const LONGEST_ALLOWANCE: Duration = Duration::from_millis(400);
 
 pub(super) struct Pool {
     pub(super) upstream: UpstreamId,

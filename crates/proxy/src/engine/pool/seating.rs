@@ -3,6 +3,7 @@
 //! In order of preference: behind fast requests, if the wait is short; on an idle connection; on a
 //! new one; and behind whatever is safe, if the limit or the pacing allows no new one.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use super::forecast::FAST;
@@ -20,7 +21,9 @@ const SEARCH: usize = 64;
 /// Dealing them out one by one would cost a write each.
 const RUN: u32 = 32;
 const PROBE_FOLLOWERS: u32 = 3;
-const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+/// Probes become rarer for as long as they find nothing fast.
+const PROBE_INTERVALS: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(2);
 
 /// What one seating leaves for the next.
 pub(super) struct Memory {
@@ -31,6 +34,7 @@ pub(super) struct Memory {
     /// A link that takes a few requests of a kind that may only seem slow, to find out.
     probe: Option<(LinkId, u32)>,
     next_probe: Instant,
+    probe_interval: Duration,
 }
 
 impl Memory {
@@ -40,6 +44,7 @@ impl Memory {
             spared: None,
             probe: None,
             next_probe: now,
+            probe_interval: *PROBE_INTERVALS.start(),
         }
     }
 
@@ -117,6 +122,9 @@ impl Engine {
             .outlook
             .filter(|_| !self.pools[id].rescues.holds(self.now));
         let is_fast = joins.is_some_and(Outlook::is_fast);
+        if is_fast {
+            self.pools[id].seating.probe_interval = *PROBE_INTERVALS.start();
+        }
         let mut may_grow = !wish.only_sharing;
         if is_fast || joins == Some(Outlook::Unseen) {
             if let Some(link) = self.continue_run(id).or_else(|| self.within_budget(id)) {
@@ -143,7 +151,8 @@ impl Engine {
             let seating = &mut self.pools[id].seating;
             if may_seem_slow && self.now >= seating.next_probe {
                 seating.probe = Some((link, PROBE_FOLLOWERS));
-                seating.next_probe = self.now + PROBE_INTERVAL;
+                seating.next_probe = self.now + seating.probe_interval;
+                seating.probe_interval = (seating.probe_interval * 2).min(*PROBE_INTERVALS.end());
             }
             return Some(link);
         }
