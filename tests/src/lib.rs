@@ -18,6 +18,7 @@
 //!
 //! Messages are read with `httparse`, so that a fault in our parser cannot hide itself.
 
+mod access_log;
 mod backend;
 mod client;
 mod exchange;
@@ -30,6 +31,7 @@ mod proxy;
 mod wait;
 mod wire;
 
+pub use access_log::{AccessLog, assert_includes};
 pub use backend::Backend;
 pub use client::{Client, request};
 pub use exchange::Exchange;

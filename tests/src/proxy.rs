@@ -124,6 +124,11 @@ impl Proxy {
         self.addresses()[0]
     }
 
+    /// The address of the admin endpoint.
+    pub fn admin_address(&self) -> SocketAddr {
+        self.running.admin_address().expect("an admin address")
+    }
+
     /// A new client that has said nothing yet.
     pub fn client(&self) -> Client {
         Client::connect(self.address())
@@ -164,9 +169,15 @@ impl Proxy {
     /// Fetches a page of the admin endpoint.
     #[track_caller]
     pub fn admin(&self, target: &str) -> Message {
-        let mut client = Client::connect(self.running.admin_address().expect("an admin address"));
+        let mut client = Client::connect(self.admin_address());
         client.get(target);
         client.response()
+    }
+
+    /// What `/status` says.
+    #[track_caller]
+    pub fn status(&self) -> serde_json::Value {
+        self.admin("/status").text().parse().expect("JSON")
     }
 
     /// The sum of the series that match `name` or `name{label="value"}`; 0 if none does. The

@@ -8,7 +8,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use throughline_tests::{Client, Origin, Proxy, chunk, request};
+use throughline_tests::{AccessLog, Client, Origin, Proxy, chunk, request};
 
 /// How many rounds buffers and queues get to reach their final sizes.
 const ROUNDS: usize = 12;
@@ -93,6 +93,15 @@ fn sequential_requests_allocate_nothing() {
 fn pipelined_requests_of_several_clients_allocate_nothing() {
     let settings = "max_connections = 1\npipeline = 'on'\npipeline_stall = '1h'";
     assert_steady(Origin::named("hello"), settings, &page(), 4, 8);
+}
+
+#[test]
+fn the_access_log_allocates_nothing() {
+    for format in ["combined", "json"] {
+        let log = AccessLog::temporary();
+        assert_steady(Origin::named("hello"), &log.table(format), &page(), 1, 1);
+        assert!(log.lines().len() >= REQUESTS_PER_ROUND);
+    }
 }
 
 #[test]

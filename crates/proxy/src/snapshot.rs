@@ -101,7 +101,7 @@ impl Snapshot {
             unrouted: PerWorker::new(workers),
             workers: PerWorker::new(workers),
             lifecycle: Arc::new(Lifecycle::new(workers)),
-            telemetry: Arc::new(Telemetry::new()),
+            telemetry: Arc::new(Telemetry::new(workers)),
         };
         blank.next(config, findings)
     }

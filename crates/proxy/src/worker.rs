@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::config::Listener;
-use crate::engine::{Command, Engine, Handover, LinkId, SessionId};
+use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
 use crate::h1::{Clients, Parting};
 use crate::message::{Refusal, WINDOW};
 use crate::snapshot::{Address, Snapshot};
@@ -149,6 +149,10 @@ impl<N: Network> Worker<N> {
     /// Counts a client that was closed without a word.
     pub(crate) fn count_refusal(&self, refusal: Refusal) {
         self.engine.count_refusal(refusal);
+    }
+
+    pub(crate) fn survey(&mut self) -> Vec<PoolView> {
+        self.engine.survey()
     }
 
     pub(crate) fn count_busy(&self, time: Duration) {

@@ -1,5 +1,7 @@
 //! The admin endpoint and what its metrics count.
 
+use std::collections::BTreeSet;
+
 use throughline_tests::{Origin, Proxy, Setup, wait_until};
 
 use crate::scenes::{ONE_PIPELINE, pipeline, start};
@@ -78,4 +80,57 @@ fn a_pipeline_shows_in_the_gauges_and_the_depth_histogram() {
     proxy.await_metric(&format!("backend_requests_in_flight{labels}"), 0);
     let depth = |part: &str| proxy.metric(&format!("pipeline_depth_{part}{labels}"));
     wait_until("a mean depth over one", || depth("sum") > depth("count"));
+}
+
+#[test]
+fn bytes_and_times_are_counted_on_both_sides() {
+    let (proxy, backend) = start("[[route]]\nname = 'site'\nupstream = 'app'");
+    let mut client = proxy.post("/");
+    let exchange = backend.expect("POST /");
+    let response = exchange.spell(404, &[], "not here");
+    proxy.settle();
+    exchange.send(&response);
+    client.expect(404);
+
+    let site = |name| proxy.metric(&format!(r#"{name}{{route="site"}}"#));
+    assert_eq!(site("request_body_bytes_total"), 4.0);
+    assert_eq!(site("response_body_bytes_total"), 8.0);
+    proxy.await_metric("backend_received_bytes_total", response.len());
+    assert!(proxy.metric("backend_sent_bytes_total") > 40.0);
+    proxy.await_metric(r#"backend_responses_total{status="4xx"}"#, 1);
+    proxy.await_metric("backend_connections_opened_total", 1);
+    proxy.await_metric(r#"backend_latency_seconds_bucket{le="+Inf"}"#, 1);
+    proxy.await_metric("queue_wait_seconds_count", 1);
+    let latency = proxy.metric("backend_latency_seconds_sum");
+    assert!(0.0 < latency && latency <= site("request_duration_seconds_sum"));
+}
+
+#[test]
+fn each_worker_has_its_own_load() {
+    let origin = Origin::echoing();
+    let proxy = Setup::before(&[&origin]).workers(2).start("");
+    let of_worker = |name, worker| proxy.metric(&format!(r#"worker_{name}{{worker="{worker}"}}"#));
+    let mut requests = 0;
+    wait_until("both workers to have served", || {
+        proxy.get("/").expect(200);
+        requests += 1;
+        (0..2).all(|worker| of_worker("requests_total", worker) > 0.0)
+    });
+    proxy.await_metric("worker_requests_total", requests);
+    proxy.await_metric("client_connections_accepted_total", requests);
+    assert!((0..2).all(|worker| of_worker("busy_seconds_total", worker) > 0.0));
+}
+
+#[test]
+fn the_reference_lists_exactly_the_metrics_that_there_are() {
+    let (proxy, _backend) = start("");
+    let page = proxy.admin("/metrics").text();
+    let served: BTreeSet<_> = (page.lines())
+        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+        .collect();
+    let listed: BTreeSet<_> = (include_str!("../../../docs/observability.md").lines())
+        .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
+        .filter(|name| name.starts_with("throughline_") || name.starts_with("process_"))
+        .collect();
+    assert_eq!(served, listed);
 }

@@ -1,5 +1,6 @@
 //! What clients and servers see of the proxy, one module a topic.
 
+mod access_log;
 mod admin;
 mod announced_close;
 mod balancing;
@@ -11,11 +12,13 @@ mod framing;
 mod health;
 mod idle_connections;
 mod limits;
+mod logged_failures;
 mod misframing;
 mod pipelining;
 mod pool;
 mod probes;
 mod refusals;
+mod request_id;
 mod rescue;
 mod responses;
 mod retries;
@@ -23,6 +26,7 @@ mod reuse;
 mod routes;
 mod scenes;
 mod sockets;
+mod status;
 mod streaming;
 mod timeouts;
 mod tunnels;

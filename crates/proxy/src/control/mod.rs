@@ -5,6 +5,7 @@ mod admin;
 mod dns;
 mod fleet;
 mod probe;
+pub(crate) mod status;
 
 use std::io;
 use std::net::TcpListener;
@@ -45,6 +46,7 @@ impl Control {
             runtime.spawn(admin::serve(
                 tokio::net::TcpListener::from_std(listener)?,
                 snapshots,
+                Arc::clone(&mailboxes),
             ));
         }
         let (stop, stopped) = oneshot::channel();

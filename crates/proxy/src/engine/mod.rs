@@ -16,6 +16,7 @@ mod link;
 mod plan;
 mod pool;
 mod session;
+mod survey;
 mod upstream;
 
 use std::collections::VecDeque;
@@ -29,8 +30,9 @@ pub(crate) use exchange::{Demand, Exchange, ExchangeId};
 pub(crate) use link::{Link, LinkId};
 use plan::Plan;
 use pool::Pool;
-pub(crate) use pool::{Handover, Quota};
+pub(crate) use pool::{Handover, Quota, Standing};
 pub(crate) use session::{Session, SessionId};
+pub(crate) use survey::{Hindrance, PoolView};
 use upstream::{Upstream, UpstreamId};
 
 use crate::h1::FieldSlots;

@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use crossbeam_queue::SegQueue;
 use socket2::Socket;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::bell::{Bell, Ring};
 use super::sockets::Stream;
 use crate::config::Listener;
-use crate::engine::Handover;
+use crate::engine::{Handover, PoolView};
 use crate::snapshot::Snapshot;
 
 pub(crate) enum Letter {
@@ -17,6 +18,8 @@ pub(crate) enum Letter {
     /// Accept clients on this socket.
     Listen(Socket, Listener),
     Handover(Box<Handover>, Option<Stream>),
+    /// Say how the servers look from here. The permit bounds how many of these can wait.
+    Survey(oneshot::Sender<Vec<PoolView>>, OwnedSemaphorePermit),
     /// Accept no more, and end when the last client has left, or at this time.
     Drain(Instant),
 }

@@ -144,6 +144,12 @@ impl EventLoop<'_> {
                 Letter::Handover(handover, socket) => {
                     self.worker.handle_handover(*handover, socket)
                 }
+                Letter::Survey(reply, _place) => {
+                    if !reply.is_closed() {
+                        // The asker may still give up first.
+                        let _ = reply.send(self.worker.survey());
+                    }
+                }
                 Letter::Drain(end) => {
                     self.acceptor.close(&mut self.worker);
                     self.worker.handle_drain();

@@ -77,11 +77,16 @@ impl<S: Scale, const N: usize> Histogram<S, N> {
     }
 
     pub(crate) fn read(&self) -> Distribution {
-        Distribution {
-            ends: S::ENDS,
-            counts: self.counts.iter().map(Cell::get).collect(),
-            micros: self.micros.get(),
-        }
+        let mut distribution = Distribution::default();
+        self.read_into(&mut distribution);
+        distribution
+    }
+
+    /// Allocates nothing if `distribution` has been read into before.
+    pub(super) fn read_into(&self, distribution: &mut Distribution) {
+        (distribution.ends, distribution.micros) = (S::ENDS, self.micros.get());
+        distribution.counts.clear();
+        (distribution.counts).extend(self.counts.iter().map(Cell::get));
     }
 }
 
@@ -92,6 +97,29 @@ impl Distribution {
 
     pub(crate) fn seconds(&self) -> f64 {
         self.micros as f64 / 1e6
+    }
+
+    /// The seconds that this share of the durations are within, taking them to be spread evenly
+    /// in each bucket. `None` if there are none.
+    pub(crate) fn quantile(&self, share: f64) -> Option<f64> {
+        let (mut left, mut start) = (share * self.count() as f64, 0);
+        for (index, &count) in self.counts.iter().enumerate() {
+            let end = self.ends.get(index).copied().unwrap_or(start);
+            if count > 0 && left <= count as f64 {
+                let micros = start as f64 + (end - start) as f64 * left / count as f64;
+                return Some(micros.round() / 1e6);
+            }
+            (left, start) = (left - count as f64, end);
+        }
+        None
+    }
+
+    /// Leaves what has been counted since an `earlier` reading of the same histogram.
+    pub(super) fn subtract(&mut self, earlier: &Self) {
+        for (count, before) in self.counts.iter_mut().zip(&earlier.counts) {
+            *count -= before;
+        }
+        self.micros = self.micros.wrapping_sub(earlier.micros);
     }
 
     /// The count in each bucket of [`Coarse`], after that bucket's end in seconds.
@@ -132,6 +160,18 @@ mod tests {
             fine.observe(Duration::from_micros(micros));
         }
         assert_eq!(coarse.read().coarse_buckets(), fine.read().coarse_buckets());
+    }
+
+    #[test]
+    fn percentiles_of_evenly_spread_durations_are_exact() {
+        let durations = FineDurations::default();
+        assert_eq!(durations.read().quantile(0.5), None);
+        (1..=1000).for_each(|millis| durations.observe(Duration::from_millis(millis)));
+        let percentiles = [0.5, 0.9, 0.99].map(|share| durations.read().quantile(share));
+        assert_eq!(percentiles, [0.5, 0.9, 0.99].map(Some));
+
+        (0..1000).for_each(|_| durations.observe(Duration::from_secs(3600)));
+        assert_eq!(durations.read().quantile(0.99), Some(75.0));
     }
 
     #[test]

@@ -83,6 +83,13 @@ impl Resend {
         Self::Rescued,
     ];
 
+    /// Every cause but a rescue, which is counted apart.
+    pub(crate) fn retries() -> impl Iterator<Item = Self> {
+        Self::ALL
+            .into_iter()
+            .filter(|&cause| cause != Self::Rescued)
+    }
+
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::ConnectionLost => "connection_lost",
@@ -114,6 +121,8 @@ pub(crate) struct ServerStats {
     pub(crate) responses: Statuses,
     /// From the write of a request to the head of its response.
     pub(crate) latencies: FineDurations,
+    /// Responses to requests that were written behind another.
+    pub(crate) pipelined: Cell,
 }
 
 impl ServerStats {

@@ -66,9 +66,13 @@ impl Engine {
         from: PoolId,
         status: u16,
         sent_at: Instant,
+        was_pipelined: bool,
     ) {
         let waited = self.now.saturating_duration_since(sent_at);
-        let stats = &*self.pools[from].stats;
+        let pool = &mut self.pools[from];
+        let stats = &*pool.stats;
+        pool.recent.advance(stats, self.now);
+        stats.pipelined.add(was_pipelined.into());
         stats.responses.count(status);
         stats.latencies.observe(waited);
         if let Some(entry) = self.journal.entries.get_mut(id) {

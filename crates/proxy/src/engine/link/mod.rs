@@ -16,6 +16,7 @@ use slot::Slot;
 
 use super::exchange::{Exchange, Place};
 use super::pool::{Permit, Pool, PoolId};
+use super::survey::LinkView;
 use super::{Engine, ExchangeId, SessionId};
 use crate::h1::{Encoding, Persistence, ResponseReader};
 use crate::message::Buffer;
@@ -137,6 +138,29 @@ impl Link {
 
     pub(super) fn depth(&self) -> usize {
         self.slots.len()
+    }
+
+    /// `None` once it has been given up.
+    pub(super) fn view(&self) -> Option<(PoolId, LinkView)> {
+        let state = match (self.phase, self.tenure) {
+            (Phase::Closed, _) => return None,
+            (Phase::Connecting, _) => "connecting",
+            (_, Tenure::Tunnel) => "tunnel",
+            (_, Tenure::Private(_)) => "private",
+            _ if self.slots.is_empty() => "idle",
+            _ if self.lead.is_stream => "streaming",
+            _ if self.lead.stalled => "stalled",
+            _ => "busy",
+        };
+        let (queue, served) = (self.depth(), self.record.served);
+        Some((
+            self.pool,
+            LinkView {
+                state,
+                queue,
+                served,
+            },
+        ))
     }
 
     pub(super) fn idle_for(&self, now: Instant) -> Duration {

@@ -138,7 +138,8 @@ impl Engine {
         let Some(slot) = link.slots.front() else {
             return;
         };
-        let (leader, sent_at, pool_id) = (slot.exchange, slot.sent_at, link.pool);
+        let (leader, pool_id) = (slot.exchange, link.pool);
+        let (sent_at, followed) = (slot.sent_at, slot.followed);
         if link.reader.ends_by_close() {
             // With no length and no word of a close, the next responses could pass for its body.
             if link.pipelined && !persistence.announces_close {
@@ -150,7 +151,7 @@ impl Engine {
         // An idle connection's timeout notice may cross with the request that we wrote on it.
         if head.status == 408
             && link.record.served > 0
-            && !slot.followed
+            && !followed
             && occupant(&mut self.exchanges, leader, id)
                 .is_some_and(|exchange| exchange.may_resend(self.now))
         {
@@ -175,7 +176,7 @@ impl Engine {
             exchange.request.awaits_continue = false;
             exchange.response.begin(head, hold);
         }
-        self.account_for_answer(leader, pool_id, status, sent_at);
+        self.account_for_answer(leader, pool_id, status, sent_at, followed);
         self.note_status(pool_id, status);
         if (is_event_stream && !body.is_empty())
             || matches!(body, BodyLength::Known(length) if length > LARGE)

@@ -13,6 +13,7 @@ const SURELY_KEPT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(in crate::engine) struct Habits {
+    pub(super) has_answered: bool,
     /// Its connections persist, in HTTP/1.1.
     pub(super) persistent: bool,
     /// It names software that frames responses itself.
@@ -39,6 +40,7 @@ impl Habits {
         status: u16,
     ) {
         if said.keep_alive || (served == 1 && status != 101) {
+            self.has_answered = true;
             self.persistent = said.keep_alive && said.http11;
             self.listed = said.is_listed();
         }

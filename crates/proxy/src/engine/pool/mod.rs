@@ -24,13 +24,13 @@ pub(crate) use quota::Quota;
 pub(crate) use sharing::Handover;
 use sharing::Turns;
 
-use super::LinkId;
 use super::upstream::{Line, UpstreamId};
+use super::{Hindrance, LinkId};
 use crate::config::{self, Balance, Pipeline};
 use crate::message::Refusal;
 use crate::snapshot::{Member, Server};
 use crate::store::Key;
-use crate::telemetry::{Own, ServerStats, Throttle};
+use crate::telemetry::{Own, Recent, ServerStats, Throttle};
 
 pub(super) type PoolId = Key<Pool>;
 
@@ -82,13 +82,14 @@ pub(super) struct Pool {
     pub(super) full_in_search: u64,
 
     pub(super) stats: Own<ServerStats>,
+    pub(super) recent: Recent,
     pub(super) log: Throttle,
 }
 
 /// How fit a server is for requests, best first. An upstream uses the best that it has, so that
 /// nothing passive takes away its last server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     Up,
     /// Its responses have been failures.
     Ejected,
@@ -106,6 +107,7 @@ impl Pool {
         worker: usize,
         now: Instant,
     ) -> Self {
+        let stats = member.server.stats.own(worker);
         Self {
             upstream,
             server: Arc::clone(&member.server),
@@ -133,7 +135,8 @@ impl Pool {
             seating: seating::Memory::new(now),
             turns: Turns::new(now),
             full_in_search: 0,
-            stats: member.server.stats.own(worker),
+            recent: Recent::new(&stats, now),
+            stats,
             log: Throttle::default(),
         }
     }
@@ -195,6 +198,17 @@ impl Pool {
     #[inline]
     pub(super) fn pipelines(&self) -> bool {
         self.habits.persistent && self.permits_pipelining(self.habits.listed)
+    }
+
+    /// Which part of [`Self::pipelines`] fails for what the server has shown, or what else stands
+    /// in the way just now.
+    pub(super) fn hindrance(&self, now: Instant) -> Option<Hindrance> {
+        match (self.habits.persistent, self.habits.has_answered) {
+            (false, false) => Some(Hindrance::Untried),
+            (false, true) => Some(Hindrance::NotPersistent),
+            _ if !self.pipelines() => Some(Hindrance::Unlisted),
+            _ => self.rescues.holds(now).then_some(Hindrance::Rescued),
+        }
     }
 
     /// How much longer than usual anything may take, given how much the server has to do.

@@ -17,13 +17,10 @@ pub(super) fn upstreams(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result
         "throughline_retries",
         "Requests that were sent again, rescues apart.",
         upstreams().flat_map(|(upstream, stats)| {
-            let causes = Resend::ALL.into_iter();
-            causes
-                .filter(|&cause| cause != Resend::Rescued)
-                .map(move |cause| {
-                    let count = stats.sum(|stats| &stats.resends[cause as usize]);
-                    ([upstream, ("reason", cause.label())], count)
-                })
+            Resend::retries().map(move |cause| {
+                let count = stats.sum(|stats| &stats.resends[cause as usize]);
+                ([upstream, ("reason", cause.label())], count)
+            })
         }),
     )?;
     page.counters(

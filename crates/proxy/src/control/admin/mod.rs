@@ -1,18 +1,23 @@
-//! The admin endpoint: metrics and liveness. Nothing here changes any state.
+//! The admin endpoint: metrics, liveness, readiness and status. Nothing here changes any state.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue,
+    X_CONTENT_TYPE_OPTIONS,
+};
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 
+use super::status;
+use crate::net::Mailbox;
 use crate::snapshot::Snapshot;
 use crate::telemetry::{METRICS_TYPE, render_metrics};
 
@@ -20,8 +25,21 @@ const CONNECTIONS: usize = 64;
 /// How long one connection may hold its place, whatever it does. Scrapers simply reconnect.
 const LIFETIME: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
+/// The page may run its own script and ask this endpoint, and nothing more.
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; \
+                      img-src data:; connect-src 'self'; base-uri 'none'; form-action 'none'";
 
-pub(super) async fn serve(listener: TcpListener, snapshots: watch::Receiver<Arc<Snapshot>>) {
+static PAGE: LazyLock<String> = LazyLock::new(|| {
+    include_str!("page.html")
+        .replace("/* page.css */", include_str!("page.css"))
+        .replace("/* page.js */", include_str!("page.js"))
+});
+
+pub(super) async fn serve(
+    listener: TcpListener,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    mailboxes: Arc<[Mailbox]>,
+) {
     let places = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(place) = Arc::clone(&places).acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -29,11 +47,11 @@ pub(super) async fn serve(listener: TcpListener, snapshots: watch::Receiver<Arc<
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let snapshots = snapshots.clone();
+        let (snapshots, mailboxes) = (snapshots.clone(), Arc::clone(&mailboxes));
         tokio::spawn(async move {
             let service = service_fn(|request| {
-                let snapshot = Arc::clone(&snapshots.borrow());
-                std::future::ready(Ok::<_, Infallible>(respond(&request, snapshot)))
+                let (snapshot, mailboxes) = (Arc::clone(&snapshots.borrow()), &mailboxes);
+                async move { Ok::<_, Infallible>(respond(request, snapshot, mailboxes).await) }
             });
             let mut server = hyper::server::conn::http1::Builder::new();
             server
@@ -52,7 +70,11 @@ pub(super) async fn serve(listener: TcpListener, snapshots: watch::Receiver<Arc<
     }
 }
 
-fn respond<B>(request: &Request<B>, snapshot: Arc<Snapshot>) -> Response<Full<Bytes>> {
+async fn respond<B>(
+    request: Request<B>,
+    snapshot: Arc<Snapshot>,
+    mailboxes: &[Mailbox],
+) -> Response<Full<Bytes>> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         let mut response = page(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -66,6 +88,13 @@ fn respond<B>(request: &Request<B>, snapshot: Arc<Snapshot>) -> Response<Full<By
     }
     match request.uri().path() {
         "/healthz" => page(StatusCode::OK, TEXT, "ok\n"),
+        "/readyz" if snapshot.lifecycle.is_ready() => page(StatusCode::OK, TEXT, "ready\n"),
+        "/readyz" => page(StatusCode::SERVICE_UNAVAILABLE, TEXT, "not ready\n"),
+        "/" => page(StatusCode::OK, "text/html; charset=utf-8", PAGE.as_str()),
+        "/status" => {
+            let json = status::json(&snapshot, mailboxes).await;
+            page(StatusCode::OK, "application/json", json)
+        }
         "/metrics" => match render_metrics(snapshot) {
             Ok(metrics) => page(StatusCode::OK, METRICS_TYPE, metrics),
             Err(_) => page(
@@ -77,7 +106,7 @@ fn respond<B>(request: &Request<B>, snapshot: Arc<Snapshot>) -> Response<Full<By
         _ => page(
             StatusCode::NOT_FOUND,
             TEXT,
-            "no such page; try /metrics or /healthz\n",
+            "no such page; try /, /status, /metrics, /healthz or /readyz\n",
         ),
     }
 }
@@ -89,8 +118,14 @@ fn page(
 ) -> Response<Full<Bytes>> {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    for (name, value) in [
+        (CONTENT_TYPE, content_type),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CONTENT_SECURITY_POLICY, POLICY),
+    ] {
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+    }
     response
 }

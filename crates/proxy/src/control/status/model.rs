@@ -1,0 +1,101 @@
+//! The shape of `/status`. Every name here is a promise to those who read it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Status {
+    pub(super) version: String,
+    pub(super) parser: String,
+    pub(super) pid: u32,
+    /// Seconds since the Unix epoch.
+    pub(super) time: f64,
+    pub(super) uptime_seconds: f64,
+    pub(super) ready: bool,
+    pub(super) reloads: Reloads,
+    pub(super) access_log: Option<AccessLog>,
+    pub(super) client_connections: u64,
+    /// By class of status.
+    pub(super) responses: BTreeMap<String, u64>,
+    /// By reason.
+    pub(super) refusals: BTreeMap<String, u64>,
+    pub(super) workers: Vec<Worker>,
+    pub(super) upstreams: Vec<Upstream>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reloads {
+    pub(super) successes: u64,
+    pub(super) failures: u64,
+    pub(super) last_failed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct AccessLog {
+    pub(super) written_lines: u64,
+    pub(super) dropped_lines: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Worker {
+    pub(super) responsive: bool,
+    pub(super) client_connections: u64,
+    pub(super) requests: u64,
+    pub(super) busy_seconds: f64,
+    pub(super) panics: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Upstream {
+    pub(super) name: String,
+    pub(super) queue_length: u64,
+    pub(super) retries: u64,
+    pub(super) rescues: u64,
+    pub(super) servers: Vec<Server>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Server {
+    /// As in the metrics and the logs.
+    pub(super) address: String,
+    /// Its entry in `servers`, which differs from the address if it is a name.
+    pub(super) entry: String,
+    pub(super) weight: u32,
+    pub(super) backup: bool,
+    pub(super) up: bool,
+    pub(super) health: String,
+    pub(super) responses: u64,
+    pub(super) in_flight: u64,
+    pub(super) latency: Option<Latency>,
+    pub(super) pipelining: Pipelining,
+    pub(super) connections: Vec<Connection>,
+}
+
+/// Of recent responses, in seconds.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Latency {
+    pub(super) samples: u64,
+    pub(super) p50: f64,
+    pub(super) p90: f64,
+    pub(super) p99: f64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Pipelining {
+    pub(super) active: bool,
+    /// Of recent responses, those whose request was written behind another.
+    pub(super) share: f64,
+    /// A word for programs. It and the next two are there when it is not active.
+    pub(super) reason: Option<String>,
+    pub(super) explanation: Option<String>,
+    pub(super) advice: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Connection {
+    pub(super) worker: usize,
+    pub(super) state: String,
+    pub(super) queue: usize,
+    pub(super) served: u32,
+}

@@ -1,0 +1,109 @@
+//! Why a server is not being pipelined to, and what an operator can do about it.
+
+use super::model::Pipelining;
+use crate::config::{self, Pipeline};
+use crate::engine::{Hindrance, PoolView, Standing};
+use crate::snapshot::Member;
+
+#[derive(Clone, Copy)]
+pub(super) enum Obstacle {
+    Off,
+    DepthOne,
+    Misframed,
+    Down,
+    Learnt(Hindrance),
+    NotNeeded,
+    Unknown,
+}
+
+impl Obstacle {
+    /// `share` is that of recent requests which were pipelined.
+    pub(super) fn find<'a>(
+        upstream: &config::Upstream,
+        member: &Member,
+        views: impl Iterator<Item = &'a PoolView> + Clone,
+        share: f64,
+    ) -> Option<Self> {
+        let worst = views.clone().map(|view| view.standing).max();
+        // One worker that finds nothing against it is enough.
+        Some(match views.map(|view| view.hindrance).min() {
+            _ if member.settings.pipeline == Pipeline::Off => Self::Off,
+            _ if upstream.pipeline_depth == 1 => Self::DepthOne,
+            _ if member.server.has_misframed() => Self::Misframed,
+            _ if worst >= Some(Standing::Failing) => Self::Down,
+            None => Self::Unknown,
+            Some(Some(hindrance)) => Self::Learnt(hindrance),
+            Some(None) if share > 0.0 => return None,
+            Some(None) => Self::NotNeeded,
+        })
+    }
+
+    /// The reason, the explanation and the advice.
+    fn words(self) -> [&'static str; 3] {
+        match self {
+            Self::Off => [
+                "off",
+                "The configuration says pipeline = \"off\".",
+                "Set pipeline = \"auto\" to pipeline where that is known to be safe.",
+            ],
+            Self::DepthOne => [
+                "depth_one",
+                "The configuration says pipeline_depth = 1.",
+                "Raise pipeline_depth, or remove it.",
+            ],
+            Self::Misframed => [
+                "misframed",
+                "The server sent bytes that belong to no response; the event log says which kind.",
+                "Set pipeline = \"off\", or mend the server and restart the proxy.",
+            ],
+            Self::Down => [
+                "down",
+                "The server is down.",
+                "Nothing to set: bring the server back.",
+            ],
+            Self::Learnt(Hindrance::Rescued) => [
+                "paused",
+                "Requests had to be rescued from behind a slow or large response.",
+                "It resumes within seconds. If such waits are acceptable, raise pipeline_stall.",
+            ],
+            Self::Learnt(Hindrance::Unlisted) => [
+                "unlisted",
+                "Its Server field names neither Caddy nor nginx with a version from 1.19.1 on.",
+                "Set pipeline = \"on\" only if the server frames every response correctly, \
+                 whatever the application does.",
+            ],
+            Self::Learnt(Hindrance::NotPersistent) => [
+                "not_persistent",
+                "The server closes its connections after one response, or speaks HTTP/1.0.",
+                "Turn on HTTP/1.1 keep-alive in the server.",
+            ],
+            Self::Learnt(Hindrance::Untried) => [
+                "untried",
+                "The server has not completed a response yet.",
+                "Nothing to set: its first response decides.",
+            ],
+            Self::NotNeeded => [
+                "not_needed",
+                "It is allowed, but recent requests were too few, too slow or not safe to share \
+                 a connection.",
+                "Nothing to set: it begins by itself when it pays.",
+            ],
+            Self::Unknown => [
+                "unknown",
+                "No worker has answered for this server.",
+                "Look for stuck workers.",
+            ],
+        }
+    }
+}
+
+pub(super) fn describe(obstacle: Option<Obstacle>, share: f64) -> Pipelining {
+    let word = |at: usize| obstacle.map(|obstacle| obstacle.words()[at].into());
+    Pipelining {
+        active: obstacle.is_none(),
+        share,
+        reason: word(0),
+        explanation: word(1),
+        advice: word(2),
+    }
+}

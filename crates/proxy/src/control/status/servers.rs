@@ -1,0 +1,106 @@
+//! Joins the workers' views of each server into one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::model::{Connection, Latency, Server};
+use super::pipelining::{self, Obstacle};
+use crate::config;
+use crate::engine::{PoolView, Standing};
+use crate::snapshot::{self, Member, UpstreamState};
+use crate::telemetry::Distribution;
+
+/// For each server, the workers that have described it and what they said.
+pub(super) struct Views<'a>(HashMap<*const snapshot::Server, Vec<(usize, &'a PoolView)>>);
+
+impl<'a> Views<'a> {
+    pub(super) fn new(answers: &'a [Option<Vec<PoolView>>]) -> Self {
+        let mut servers = HashMap::<_, Vec<_>>::new();
+        for (worker, answer) in answers.iter().enumerate() {
+            for view in answer.iter().flatten() {
+                let views = servers.entry(Arc::as_ptr(&view.server)).or_default();
+                views.push((worker, view));
+            }
+        }
+        Self(servers)
+    }
+
+    pub(super) fn servers(
+        &self,
+        upstream: &config::Upstream,
+        state: &UpstreamState,
+    ) -> Vec<Server> {
+        let members = state.members.iter();
+        let unresolved = (upstream.servers.iter())
+            .filter(|entry| state.unresolved.contains(&entry.address.to_string()))
+            .map(|entry| Server {
+                health: "unresolved".into(),
+                pipelining: pipelining::describe(Some(Obstacle::Down), 0.0),
+                ..configured(entry)
+            });
+        members
+            .map(|member| self.server(upstream, member))
+            .chain(unresolved)
+            .collect()
+    }
+
+    fn server(&self, upstream: &config::Upstream, member: &Member) -> Server {
+        let by_worker = self.0.get(&Arc::as_ptr(&member.server));
+        let by_worker = by_worker.map_or(&[][..], Vec::as_slice);
+        let views = || by_worker.iter().map(|&(_, view)| view);
+        let stats = &member.server.stats;
+
+        let health = match views().map(|view| view.standing).max() {
+            _ if member.drained => "drained",
+            _ if !member.passes_probes => "failing_probes",
+            Some(Standing::Failing) => "unreachable",
+            Some(Standing::Ejected) => "ejected",
+            // The last word of a worker that is stuck, as in the metrics.
+            _ if stats.sum(|stats| &stats.down) > 0 => "down",
+            _ => "up",
+        };
+        let latencies: Distribution = views().map(|view| view.recent.latencies.clone()).sum();
+        let pipelined: u64 = views().map(|view| view.recent.pipelined).sum();
+        let share = pipelined as f64 / latencies.count().max(1) as f64;
+        let obstacle = Obstacle::find(upstream, member, views(), share);
+        let connections = by_worker.iter().flat_map(|&(worker, view)| {
+            view.links.iter().map(move |link| Connection {
+                worker,
+                state: link.state.into(),
+                queue: link.queue,
+                served: link.served,
+            })
+        });
+        let responses = stats.iter().flat_map(|stats| &stats.responses.0);
+        Server {
+            address: member.server.label.clone(),
+            up: health == "up",
+            health: health.into(),
+            responses: responses.map(|count| count.get()).sum(),
+            in_flight: stats.sum(|stats| &stats.in_flight),
+            latency: percentiles(&latencies),
+            pipelining: pipelining::describe(obstacle, share),
+            connections: connections.collect(),
+            ..configured(&member.settings)
+        }
+    }
+}
+
+fn configured(entry: &config::Server) -> Server {
+    Server {
+        address: entry.address.to_string(),
+        entry: entry.address.to_string(),
+        weight: entry.weight,
+        backup: entry.backup,
+        ..Server::default()
+    }
+}
+
+fn percentiles(latencies: &Distribution) -> Option<Latency> {
+    Some(Latency {
+        samples: latencies.count(),
+        p50: latencies.quantile(0.5)?,
+        p90: latencies.quantile(0.9)?,
+        p99: latencies.quantile(0.99)?,
+    })
+}
