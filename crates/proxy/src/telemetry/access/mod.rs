@@ -122,3 +122,81 @@ impl AccessLog {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+    use crate::config::AccessFormat;
+
+    fn open(log: &AccessLog, path: &Path) -> io::Result<LogFile> {
+        log.open(&config::Log {
+            level: tracing::level_filters::LevelFilter::OFF,
+            access: config::AccessLog::File(path.into()),
+            access_format: AccessFormat::Combined,
+            request_id: None,
+        })
+    }
+
+    fn outbox(log: &AccessLog) -> Outbox {
+        log.outbox(AccessFormat::Combined).unwrap()
+    }
+
+    /// Logs one request whose first line is `text`, and waits until that is in a file.
+    fn write(log: &AccessLog, mut outbox: Outbox, text: &str) {
+        let ending = Ending {
+            peer: b"::1",
+            route: None,
+            duration: Duration::ZERO,
+            received: 0,
+        };
+        outbox.write(&Entry::of_bytes(text.as_bytes()), &ending, Instant::now());
+        drop(outbox);
+        log.flush(Duration::from_secs(60));
+    }
+
+    fn requests_in(path: &Path) -> Vec<String> {
+        let text = fs::read_to_string(path).unwrap();
+        let requests = text.lines().filter_map(|line| line.split('"').nth(1));
+        requests.map(String::from).collect()
+    }
+
+    #[test]
+    fn a_rotated_file_is_written_until_the_log_is_reopened() {
+        let (log, directory) = (AccessLog::default(), tempfile::tempdir().unwrap());
+        let [path, rotated] = ["log", "log.1"].map(|name| directory.path().join(name));
+        log.switch_to(open(&log, &path).unwrap());
+        fs::rename(&path, &rotated).unwrap();
+        write(&log, outbox(&log), "renamed");
+
+        fs::create_dir(&path).unwrap();
+        log.reopen();
+        write(&log, outbox(&log), "not reopened");
+
+        fs::remove_dir(&path).unwrap();
+        let running = outbox(&log);
+        log.reopen();
+        write(&log, running, "reopened");
+        assert_eq!(requests_in(&rotated), ["renamed", "not reopened"]);
+        assert_eq!(requests_in(&path), ["reopened"]);
+    }
+
+    #[test]
+    fn each_line_goes_to_the_destination_that_its_worker_had() {
+        let (log, directory) = (AccessLog::default(), tempfile::tempdir().unwrap());
+        let [old, new] = ["old", "new"].map(|name| directory.path().join(name));
+        log.switch_to(open(&log, &old).unwrap());
+        let opened = open(&log, &new).unwrap();
+        write(&log, outbox(&log), "opened");
+
+        let lagging = outbox(&log);
+        log.switch_to(opened);
+        write(&log, outbox(&log), "switched");
+        write(&log, lagging, "lagging");
+        assert_eq!(requests_in(&old), ["opened", "lagging"]);
+        assert_eq!(requests_in(&new), ["switched"]);
+        assert_eq!(log.counts().written, 3);
+    }
+}

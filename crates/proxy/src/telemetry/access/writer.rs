@@ -143,7 +143,12 @@ impl Desk {
             let arrival = arrivals.recv_timeout(Duration::from_secs(1));
             self.clock.set();
             if let Some(file) = self.swap_reopened(None) {
-                writer = Writer::for_file(file);
+                // It may be the same file, with the same torn line at its end.
+                let torn = writer.torn && file.metadata().is_ok_and(|it| it.len() > 0);
+                writer = Writer {
+                    torn,
+                    ..Writer::for_file(file)
+                };
             }
             match arrival {
                 Ok(batch) => self.write(batch, &mut writer, &mut failures),
