@@ -16,6 +16,8 @@ pub(crate) struct Metrics {
     pub(crate) pipelined: f64,
     pub(crate) retries: f64,
     pub(crate) rescues: f64,
+    /// Of the access log.
+    pub(crate) dropped_lines: f64,
 }
 
 impl Metrics {
@@ -30,12 +32,13 @@ impl Metrics {
 
     fn parse(page: &str) -> Result<Self> {
         let written = sum(page, "throughline_pipeline_depth_count", "")?;
-        let alone = sum(page, "throughline_pipeline_depth_bucket", r#"le="1.0""#)?;
+        let alone = sum(page, "throughline_pipeline_depth_bucket", r#"le="1""#)?;
         Ok(Self {
             written,
             pipelined: written - alone,
             retries: sum(page, "throughline_retries_total", "")?,
             rescues: sum(page, "throughline_rescues_total", "")?,
+            dropped_lines: sum(page, "throughline_access_log_dropped_lines_total", "")?,
         })
     }
 }
@@ -49,6 +52,7 @@ impl Sub for Metrics {
             pipelined: self.pipelined - earlier.pipelined,
             retries: self.retries - earlier.retries,
             rescues: self.rescues - earlier.rescues,
+            dropped_lines: self.dropped_lines - earlier.dropped_lines,
         }
     }
 }
@@ -72,12 +76,13 @@ mod tests {
 
     const PAGE: &str = r#"# TYPE throughline_pipeline_depth histogram
 throughline_pipeline_depth_count{server="a"} 30
-throughline_pipeline_depth_bucket{le="1.0",server="a"} 5
-throughline_pipeline_depth_bucket{le="16.0",server="a"} 30
+throughline_pipeline_depth_bucket{le="1",server="a"} 5
+throughline_pipeline_depth_bucket{le="16",server="a"} 30
 throughline_pipeline_depth_count{server="b"} 10
-throughline_pipeline_depth_bucket{server="b",le="1.0"} 5
+throughline_pipeline_depth_bucket{server="b",le="1"} 5
 throughline_retries_total{server="a"} 2
 throughline_rescues_total 3
+throughline_access_log_dropped_lines_total{reason="queue_full"} 0
 "#;
 
     #[test]
@@ -89,6 +94,6 @@ throughline_rescues_total 3
 
     #[test]
     fn a_missing_metric_is_not_read_as_zero() {
-        assert!(Metrics::parse(&PAGE.replace("le=\"1.0\"", "le=\"2.0\"")).is_err());
+        assert!(Metrics::parse(&PAGE.replace("le=\"1\"", "le=\"2\"")).is_err());
     }
 }

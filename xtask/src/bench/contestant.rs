@@ -4,10 +4,10 @@
 //! Throughline does.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{fmt, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Options;
 use super::rig::Rig;
@@ -23,6 +23,8 @@ pub(super) enum Contestant {
     Nginx,
     Haproxy,
     Throughline,
+    /// Throughline without the access log that the scenario gives it
+    Unlogged,
 }
 
 /// A row of the tables. Throughline has one for each binary.
@@ -33,6 +35,7 @@ pub(super) struct Entrant {
 }
 
 impl Contestant {
+    /// Those who run in a scenario that has no reason to choose.
     pub(super) const ALL: &[Self] = &[Self::Direct, Self::Nginx, Self::Haproxy, Self::Throughline];
 
     pub(super) fn is_peer(self) -> bool {
@@ -43,7 +46,7 @@ impl Contestant {
         match self {
             Self::Nginx => Some(tool::NGINX),
             Self::Haproxy => Some(tool::HAPROXY),
-            Self::Direct | Self::Throughline => None,
+            Self::Direct | Self::Throughline | Self::Unlogged => None,
         }
     }
 }
@@ -55,6 +58,7 @@ impl fmt::Display for Contestant {
             Self::Nginx => "nginx",
             Self::Haproxy => "HAProxy",
             Self::Throughline => "Throughline",
+            Self::Unlogged => "unlogged",
         })
     }
 }
@@ -126,16 +130,22 @@ pub(super) fn start_throughline(
     scenario: &Scenario,
     origin: SocketAddr,
     rig: &Rig,
-    binary: &Path,
+    entrant: &Entrant,
     options: &Options,
     label: &str,
 ) -> Result<Proxy> {
+    let binary = entrant.binary.as_ref().context("no binary")?;
+    // The file is in the proxy's own directory, and goes with it.
+    let log = (scenario.access_log)
+        .filter(|_| entrant.contestant != Contestant::Unlogged)
+        .map(|format| format!("[log]\naccess = 'access.log'\naccess_format = '{format}'"));
     let limit = (scenario.max_connections).map(|limit| format!("max_connections = {limit}"));
     let is_overridden = |line: &str| options.settings.iter().any(|it| key(it) == key(line));
     let settings: Vec<_> = (scenario.settings.iter().copied())
         .chain(limit.as_deref())
         .filter(|line| !is_overridden(line))
         .chain(options.settings.iter().map(String::as_str))
+        .chain(log.as_deref())
         .collect();
     let Some(wrapper) = &options.wrap else {
         return Proxy::launch(

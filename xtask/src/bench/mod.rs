@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 
 use self::contestant::{Contestant, Entrant};
 use self::figure::Row;
@@ -119,7 +119,7 @@ impl Options {
     }
 
     fn chosen_contestants(&self, scenarios: &[&Scenario]) -> Result<Vec<Contestant>> {
-        let chosen: Vec<_> = (Contestant::ALL.iter().copied())
+        let chosen: Vec<_> = (Contestant::value_variants().iter().copied())
             .filter(|it| self.contestants.is_empty() || self.contestants.contains(it))
             .filter(|it| scenarios.iter().any(|s| s.contestants.contains(it)))
             .collect();
@@ -135,6 +135,7 @@ impl Options {
         for &contestant in contestants {
             let binaries = match contestant {
                 Contestant::Throughline => self.binaries()?.into_iter().map(Some).collect(),
+                Contestant::Unlogged => vec![self.binaries()?.into_iter().next()],
                 _ => vec![None],
             };
             let several = binaries.len() > 1;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::clients::Slow;
-use super::contestant::Contestant::{self, Haproxy, Nginx, Throughline};
+use super::contestant::Contestant::{self, Haproxy, Nginx, Throughline, Unlogged};
 use super::figure::Figure::{BackendConnections, Duplicates, Errors, P99, Rate, Recovery};
 use super::target::Target::{self, AtMost, Ratio};
 use crate::system::tool::{self, Tool};
@@ -18,6 +18,8 @@ pub(super) struct Scenario {
     pub(super) max_connections: Option<usize>,
     /// Lines for Throughline's upstream table.
     pub(super) settings: &'static [&'static str],
+    /// The format of Throughline's access log, if it writes one.
+    pub(super) access_log: Option<&'static str>,
     pub(super) targets: &'static [Target],
 }
 
@@ -92,6 +94,13 @@ pub(super) const SCENARIOS: &[Scenario] = &[
         targets: &[AtMost(BackendConnections, 64.0), NO_ERRORS],
         ..FILE
     },
+    ACCESS_LOG,
+    Scenario {
+        name: "access-log-json",
+        title: "a 3-byte file, with and without a JSON access log on disk",
+        access_log: Some("json"),
+        ..ACCESS_LOG
+    },
 ];
 
 const FILE: Scenario = Scenario {
@@ -106,6 +115,7 @@ const FILE: Scenario = Scenario {
     contestants: Contestant::ALL,
     max_connections: None,
     settings: &[],
+    access_log: None,
     targets: &[Ratio(Rate, 1.3), NO_ERRORS],
 };
 
@@ -116,6 +126,15 @@ const ONE_CONNECTION: Scenario = Scenario {
     contestants: &[Haproxy, Throughline],
     max_connections: Some(1),
     targets: &[Ratio(Rate, 2.0), NO_ERRORS],
+    ..FILE
+};
+
+const ACCESS_LOG: Scenario = Scenario {
+    name: "access-log-combined",
+    title: "a 3-byte file, with and without a combined access log on disk",
+    contestants: &[Unlogged, Throughline],
+    access_log: Some("combined"),
+    targets: &[Ratio(Rate, 0.9), NO_ERRORS],
     ..FILE
 };
 
@@ -130,6 +149,7 @@ const SLOW_PATH: Scenario = Scenario {
     contestants: Contestant::ALL,
     max_connections: None,
     settings: &[r#"pipeline = "on""#],
+    access_log: None,
     targets: &[
         Ratio(Rate, 0.95),
         Ratio(P99, 1.5),

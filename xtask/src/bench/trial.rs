@@ -33,10 +33,9 @@ pub(super) fn run(
         Contestant::Direct => Front::Nothing,
         Contestant::Nginx => Front::Peer(contestant::start_nginx(scenario, address, rig)?),
         Contestant::Haproxy => Front::Peer(contestant::start_haproxy(scenario, address, rig)?),
-        Contestant::Throughline => {
-            let binary = entrant.binary.as_ref().context("no binary")?;
+        Contestant::Throughline | Contestant::Unlogged => {
             let proxy =
-                contestant::start_throughline(scenario, address, rig, binary, options, label);
+                contestant::start_throughline(scenario, address, rig, entrant, options, label);
             Front::Throughline(proxy?)
         }
     };
@@ -143,6 +142,8 @@ impl Trial<'_> {
         }
         if let Some((after, before)) = metrics()?.zip(metrics_before) {
             let during = after - before;
+            // A log must not be cheap by leaving lines out.
+            *sample.entry(Figure::Errors).or_default() += during.dropped_lines;
             sample.extend([
                 (Figure::Pipelined, during.pipelined_percent()),
                 (Figure::Retries, during.retries),
