@@ -1,6 +1,7 @@
 //! Development tasks: benchmarks, interoperability tests and long simulations.
 
 mod bench;
+mod browser;
 mod http;
 mod interop;
 mod metrics;

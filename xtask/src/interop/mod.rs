@@ -6,7 +6,10 @@ mod download;
 mod exchange;
 mod failover;
 mod hosts;
+mod monitored;
 mod pairing;
+mod prometheus;
+mod status_page;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -32,6 +35,9 @@ pub(crate) struct Options {
     /// List the checks
     #[arg(short, long)]
     list: bool,
+    /// Have status-page/live save a picture of the page here
+    #[arg(long, value_name = "PATH")]
+    screenshot: Option<PathBuf>,
     /// The file that is mounted on /etc/hosts, when the hosts check has entered its namespaces
     #[arg(long, hide = true)]
     private_hosts: Option<PathBuf>,
@@ -58,6 +64,7 @@ enum Outcome {
 struct Lab {
     throughline: PathBuf,
     go_app: PathBuf,
+    screenshot: Option<PathBuf>,
     _scratch: Scratch,
 }
 
@@ -126,6 +133,31 @@ fn checks() -> Vec<Check> {
         &[],
         procedure(|lab| failover::run(lab, "on")),
     );
+    add(
+        "prometheus/metrics",
+        &with_nginx(tool::PROMTOOL),
+        procedure(prometheus::check_metrics),
+    );
+    add(
+        "prometheus/rules",
+        &[tool::PROMTOOL],
+        procedure(prometheus::check_rules),
+    );
+    add(
+        "prometheus/scrape",
+        &with_nginx(tool::PROMETHEUS),
+        procedure(prometheus::scrape),
+    );
+    add(
+        "status-page/live",
+        &with_nginx(tool::CHROMIUM),
+        procedure(status_page::live),
+    );
+    add(
+        "status-page/markup",
+        &[tool::CHROMIUM],
+        procedure(status_page::markup),
+    );
     add("hosts", &[tool::UNSHARE, tool::IP], procedure(hosts::run));
     checks
 }
@@ -170,6 +202,7 @@ impl Lab {
                 None => workspace::build_proxy("release")?,
             },
             go_app: workspace::build_go("app", &scratch)?,
+            screenshot: options.screenshot.clone(),
             _scratch: scratch,
         })
     }

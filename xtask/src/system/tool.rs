@@ -21,6 +21,7 @@ pub(crate) struct Tool {
 pub(crate) const AB: Tool = Tool::new("ab", "apache2-utils", "-V");
 pub(crate) const APACHE: Tool = Tool::new("apache2", "apache2", "-v");
 pub(crate) const CADDY: Tool = Tool::new("caddy", "caddy", "version");
+pub(crate) const CHROMIUM: Tool = Tool::new("chromium", "chromium", "--version");
 pub(crate) const CURL: Tool = Tool::new("curl", "curl", "--version");
 pub(crate) const GO: Tool = Tool::new("go", "golang-go", "version");
 pub(crate) const GUNICORN: Tool = Tool::new("gunicorn", "gunicorn", "--version");
@@ -28,6 +29,8 @@ pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
 pub(crate) const IP: Tool = Tool::new("ip", "iproute2", "-V");
 pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
 pub(crate) const NODE: Tool = Tool::new("node", "nodejs", "--version");
+pub(crate) const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus", "--version");
+pub(crate) const PROMTOOL: Tool = Tool::new("promtool", "prometheus", "--version");
 pub(crate) const TASKSET: Tool = Tool::new("taskset", "util-linux", "--version");
 pub(crate) const UNSHARE: Tool = Tool::new("unshare", "util-linux", "--version");
 pub(crate) const UVICORN: Tool = Tool::new("uvicorn", "uvicorn python3-httptools", "--version");

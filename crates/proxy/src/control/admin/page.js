@@ -13,7 +13,7 @@
 
 const HISTORY_SECONDS = 300;
 const MOST_LINES = 8;
-const MOST_CONNECTIONS = 48;
+const MOST_CONNECTIONS = 16;
 const COLOURS = "#2a7fdb #1f9d63 #e08a1e #9b59d0 #14a3b0 #d6569b #8c8c2a #7d8796".split(" ");
 /** @type {Record<string, string>} */
 const CLASS_COLOURS = {
@@ -157,7 +157,7 @@ function drawPlot({ title, format }, index, history) {
   /** @type {(value: number) => number} */
   const y = (value) => bottom - ((bottom - top) * value) / ceiling;
 
-  const picture = shape("svg", { viewBox: "0 0 400 128", role: "img", "aria-label": title });
+  const picture = shape("svg", { viewBox: "0 0 400 132", role: "img", "aria-label": title });
   for (const value of [0, ceiling / 2, ceiling]) {
     picture.append(
       shape("line", { x1: left, x2: right, y1: y(value), y2: y(value) }),
@@ -207,7 +207,7 @@ function drawQueues({ connections }) {
     return box;
   });
   const more = connections.length - boxes.length;
-  return element("div", "queues", ...boxes, more > 0 ? `and ${more} more` : "");
+  return element("div", "queues", ...boxes, more > 0 ? `+${more}` : "");
 }
 
 /** @type {(upstream: Upstream, rate: Rate) => HTMLElement} */
@@ -234,7 +234,7 @@ function drawUpstream({ name, queue_length, retries, rescues, servers }, rate) {
   const titles = "Server,Health,Responses/s,p50,p90,p99,Queue on each connection,Pipelined";
   const totals = `${queue_length} waiting, ${retries} retries, ${rescues} rescues`;
   const heading = noted(element("h2", "", `Upstream ${name}`), totals);
-  return element("div", "card", heading, table(titles.split(","), rows));
+  return element("div", "card upstream", heading, table(titles.split(","), rows));
 }
 
 /** @type {(status: Status, rate: Rate) => HTMLElement} */

@@ -1,0 +1,74 @@
+//! A proxy with something to show: traffic to healthy servers of two kinds, and a dead one.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::Lab;
+use super::backend::NGINX;
+use super::exchange::file;
+use crate::http::{Connection, request};
+use crate::servers::throughline::Proxy;
+use crate::servers::{Site, free_address};
+
+const CLIENTS: usize = 6;
+
+/// The servers' addresses.
+pub(super) struct Fleet {
+    pub(super) nginx: String,
+    pub(super) go: String,
+    pub(super) dead: String,
+}
+
+/// Runs `test` while clients keep the proxy at work.
+pub(super) fn with_traffic<T>(
+    lab: &Lab,
+    test: impl FnOnce(&Proxy, &Fleet) -> Result<T>,
+) -> Result<T> {
+    let (nginx, go) = (NGINX.start(lab)?, lab.start_go_app(Site::new()?)?);
+    let fleet = Fleet {
+        nginx: nginx.server.address.to_string(),
+        go: go.address.to_string(),
+        dead: free_address()?.to_string(),
+    };
+    let settings = format!(
+        "max_connections = 2
+         [upstream.api]\nservers = [{:?}, {:?}]
+         [[route]]\nname = 'api'\nprefix = '/app'\nupstream = 'api'
+         [[route]]\nname = 'site'\nupstream = 'app'",
+        fleet.go, fleet.dead
+    );
+    lab.with_proxy(&[&fleet.nginx], &[&settings], |proxy| {
+        let stop = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let clients = [(); CLIENTS].map(|()| scope.spawn(|| browse(proxy, &stop)));
+            let outcome = test(proxy, &fleet);
+            stop.store(true, Ordering::Relaxed);
+            for client in clients {
+                client.join().map_err(|_| anyhow!("a client panicked"))??;
+            }
+            outcome
+        })
+    })
+}
+
+fn browse(proxy: &Proxy, stop: &AtomicBool) -> Result<()> {
+    let mut connection = Connection::open(proxy.server.address)?;
+    while !stop.load(Ordering::Relaxed) {
+        let target = match fastrand::u8(..20) {
+            0 => "/missing".to_owned(),
+            1..5 => format!("/app/stream?id=a&lines={}", fastrand::u8(1..20)),
+            _ => format!("/{}", file(0).0),
+        };
+        let count = fastrand::usize(1..12);
+        connection.send(&request("GET", &target, &[], "").repeat(count))?;
+        for _ in 0..count {
+            let head = connection.read_head()?;
+            connection.read_text(&head)?;
+        }
+        thread::sleep(Duration::from_millis(fastrand::u64(..20)));
+    }
+    Ok(())
+}
