@@ -5,7 +5,9 @@
 mod config;
 mod control;
 mod engine;
+mod front;
 mod h1;
+mod http2;
 mod lifecycle;
 mod message;
 mod net;

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::config::{self, Config, ServerAddress};
+use crate::config::{self, Config, Protocol, ServerAddress};
 use crate::engine::Quota;
 use crate::lifecycle::Lifecycle;
 use crate::telemetry::{PerWorker, RouteStats, ServerStats, Telemetry, UpstreamStats, WorkerStats};
@@ -45,6 +45,7 @@ pub(crate) struct Member {
 /// What all workers share about a server. It lasts as long as its upstream lists its address.
 pub(crate) struct Server {
     pub(crate) address: Address,
+    pub(crate) protocol: Protocol,
     /// The address as text: the server's name in logs and metrics, and its identity in hashing.
     pub(crate) label: String,
     pub(crate) quota: Arc<Quota>,
@@ -173,12 +174,15 @@ impl Snapshot {
                     .flat_map(|state| &state.members)
                     .map(|member| &member.server);
                 let server = known
-                    .find(|server| server.address == address)
+                    .find(|server| {
+                        server.protocol == upstream.protocol && server.address == address
+                    })
                     .cloned()
                     .unwrap_or_else(|| {
                         Arc::new(Server {
                             label: address.to_string(),
                             address,
+                            protocol: upstream.protocol,
                             quota: Arc::new(Quota::new(workers)),
                             stats: PerWorker::new(workers),
                             misframed: AtomicBool::new(false),

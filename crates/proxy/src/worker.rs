@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
-use crate::h1::{Clients, Parting};
+use crate::front::{Clients, Parting};
 use crate::message::{Refusal, WINDOW};
 use crate::snapshot::{Address, Snapshot};
 use crate::telemetry::Departure;
@@ -176,10 +176,12 @@ impl<N: Network> Worker<N> {
             return;
         }
         match self.network.read(peer, &mut self.scratch[..WINDOW]) {
-            Ok(count) => {
-                self.clients
-                    .handle_read(session, &self.scratch[..count], &mut self.engine)
-            }
+            Ok(count) => self.clients.handle_read(
+                session,
+                &self.scratch[..count],
+                || false,
+                &mut self.engine,
+            ),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.close_client(session),
         }

@@ -175,7 +175,6 @@ impl fmt::Display for ServerAddress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Http1,
-    #[allow(dead_code, reason = "no configuration can ask for it yet")]
     Http2,
 }
 

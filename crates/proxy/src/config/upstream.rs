@@ -45,7 +45,10 @@ fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwardi
         unsupported tls
     );
     let protocol = protocol.or(Protocol::Http1, |s| {
-        s.choice(&[("http1", Protocol::Http1)], &["http2"])
+        s.choice(
+            &[("http1", Protocol::Http1), ("http2", Protocol::Http2)],
+            &[],
+        )
     })?;
     let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
     let upstream = Upstream {

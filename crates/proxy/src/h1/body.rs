@@ -3,7 +3,7 @@
 use throughline_parser::{Chunk, ChunkedDecoder, Error, Framing, Rules};
 
 use super::FieldSlots;
-use crate::message::{BodyLength, Buffer, write_trailers};
+use crate::message::{Buffer, write_trailers};
 
 pub(crate) enum BodyDecoder {
     /// This many bytes remain.
@@ -64,14 +64,6 @@ impl BodyDecoder {
                 decoded
             }
         }
-    }
-}
-
-pub(super) fn body_length(framing: Framing) -> BodyLength {
-    match framing {
-        Framing::None => BodyLength::Absent,
-        Framing::Length(length) => BodyLength::Known(length),
-        Framing::Chunked | Framing::UntilClose => BodyLength::Unknown,
     }
 }
 

@@ -6,6 +6,6 @@ mod client;
 mod slots;
 
 pub(crate) use backend::{Arrival, Persistence, ReceivedHead, ResponseReader};
-pub(crate) use body::Encoding;
-pub(crate) use client::{Clients, Parting};
+pub(crate) use body::{BodyDecoder, Encoding, Piece};
+pub(crate) use client::Client;
 pub(crate) use slots::FieldSlots;

@@ -154,3 +154,12 @@ pub(crate) fn names_event_stream(media: &[u8]) -> bool {
         .get(..17)
         .is_some_and(|start| eq_lowercase(start, b"text/event-stream"))
 }
+
+/// NTLM and Negotiate log a connection in, so that whoever uses it next is that user.
+pub(crate) fn authenticates_connection(credentials: &[u8]) -> bool {
+    let scheme = credentials
+        .split(u8::is_ascii_whitespace)
+        .next()
+        .unwrap_or_default();
+    eq_lowercase(scheme, b"ntlm") || eq_lowercase(scheme, b"negotiate")
+}

@@ -1,6 +1,6 @@
 //! The head of a request: spans into the bytes that a client sent.
 
-use throughline_parser::{Field, Known, Method, Version};
+use throughline_parser::{Field, Framing, Known, Method, Request};
 use throughline_simd::eq_lowercase;
 
 /// What is known in advance about the size of a body.
@@ -18,6 +18,34 @@ pub(crate) enum BodyLength {
 impl BodyLength {
     pub(crate) fn is_empty(self) -> bool {
         matches!(self, Self::Absent | Self::Known(0))
+    }
+}
+
+impl From<Framing> for BodyLength {
+    fn from(framing: Framing) -> Self {
+        match framing {
+            Framing::None => Self::Absent,
+            Framing::Length(length) => Self::Known(length),
+            Framing::Chunked | Framing::UntilClose => Self::Unknown,
+        }
+    }
+}
+
+/// The protocol in which a client sent its request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    Http10,
+    Http11,
+    Http2,
+}
+
+impl Version {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Http10 => "HTTP/1.0",
+            Self::Http11 => "HTTP/1.1",
+            Self::Http2 => "HTTP/2.0",
+        }
     }
 }
 
@@ -41,6 +69,27 @@ pub(crate) struct RequestHead<'a> {
 }
 
 impl<'a> RequestHead<'a> {
+    /// `bytes` and `slots` are those that the parser was given.
+    #[inline]
+    pub(crate) fn parsed(request: &Request, bytes: &'a [u8], slots: &'a [Field]) -> Self {
+        Self {
+            method: request.method,
+            method_text: request.method_span.of(bytes),
+            target: request.path.of(bytes),
+            host: request.host.map(|host| host.of(bytes)),
+            version: match request.version {
+                throughline_parser::Version::Http10 => Version::Http10,
+                throughline_parser::Version::Http11 => Version::Http11,
+            },
+            body: request.framing.into(),
+            expects_continue: request.expect_continue,
+            offers_upgrade: request.upgrade,
+            nominates_fields: request.connection_names_fields,
+            bytes,
+            fields: &slots[..request.field_count],
+        }
+    }
+
     pub(crate) fn values(&self, known: Known) -> impl DoubleEndedIterator<Item = &'a [u8]> {
         let fields = self.fields.iter().filter(move |field| field.known == known);
         fields.map(|field| field.value.of(self.bytes))

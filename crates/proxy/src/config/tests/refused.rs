@@ -64,7 +64,6 @@ fn a_misspelling_gets_a_suggestion() {
 #[test]
 fn a_feature_that_is_not_built_is_never_ignored() {
     for text in [
-        "protocol = 'http2'",
         "[runtime]\nsteering = 'cpu'",
         "[runtime]\nsteering = 'least_loaded'",
         "[[listener]]\naddress = '[::1]:1'\ntls.client_ca = 'ca.crt'",

@@ -1,12 +1,13 @@
 //! Why a server is not being pipelined to, and what an operator can do about it.
 
 use super::model::Pipelining;
-use crate::config::{self, Pipeline};
+use crate::config::{self, Pipeline, Protocol};
 use crate::engine::{Hindrance, PoolView, Standing};
 use crate::snapshot::Member;
 
 #[derive(Clone, Copy)]
 pub(super) enum Obstacle {
+    Multiplexed,
     Off,
     DepthOne,
     Misframed,
@@ -27,6 +28,7 @@ impl Obstacle {
         let worst = views.clone().map(|view| view.standing).max();
         // One worker that finds nothing against it is enough.
         Some(match views.map(|view| view.hindrance).min() {
+            _ if upstream.protocol == Protocol::Http2 => Self::Multiplexed,
             _ if member.settings.pipeline == Pipeline::Off => Self::Off,
             _ if upstream.pipeline_depth == 1 => Self::DepthOne,
             _ if member.server.has_misframed() => Self::Misframed,
@@ -41,6 +43,11 @@ impl Obstacle {
     /// The reason, the explanation and the advice.
     fn words(self) -> [&'static str; 3] {
         match self {
+            Self::Multiplexed => [
+                "multiplexed",
+                "It is spoken to in HTTP/2, whose streams share a connection without waiting.",
+                "Nothing to set.",
+            ],
             Self::Off => [
                 "off",
                 "The configuration says pipeline = \"off\".",

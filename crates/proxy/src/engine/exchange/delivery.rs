@@ -45,6 +45,13 @@ impl Engine {
         Some(part)
     }
 
+    /// Like [`Self::note_reading`], for a client whose other responses may move while this one does not.
+    pub(crate) fn note_taken(&mut self, id: ExchangeId) {
+        if let Some(exchange) = self.exchanges.get_mut(id) {
+            exchange.taken_at = self.now;
+        }
+    }
+
     /// Ends an exchange whose client has gone. If it has been written, its slot stays on the link
     /// so that its response is read and dropped, and not taken for that of the next request.
     pub(crate) fn abandon(&mut self, id: ExchangeId, departure: Departure) {

@@ -1,14 +1,14 @@
 //! Writes the head that goes to the backend from the one that the client sent.
 
-use throughline_parser::{Field, Known, Method, Version, tokens};
+use throughline_parser::{Field, Known, Method, tokens};
 use throughline_simd::eq_lowercase;
 
 use super::Request;
-use crate::config::ListenAddress;
+use crate::config::{ListenAddress, Protocol, Upstream};
 use crate::engine::Session;
 use crate::message::{
-    Buffer, FieldCopier, Nominated, Refusal, RequestHead, ends_at_this_hop, imitates_ours,
-    is_x_forwarded, names_event_stream, reads_as,
+    Buffer, FieldCopier, Nominated, Refusal, RequestHead, Version, authenticates_connection,
+    ends_at_this_hop, imitates_ours, is_x_forwarded, names_event_stream, reads_as,
 };
 
 /// What the fields of a head say about how to treat the request.
@@ -27,7 +27,7 @@ pub(super) struct Forwarding<'a> {
     pub(super) head: &'a RequestHead<'a>,
     pub(super) target: &'a [u8],
     pub(super) session: &'a Session,
-    pub(super) via: bool,
+    pub(super) upstream: &'a Upstream,
     /// The name and the value of its field.
     pub(super) request_id: Option<(&'a str, &'a [u8])>,
 }
@@ -72,8 +72,10 @@ impl Forwarding<'_> {
             Known::Te => hints.accepts_trailers |= lists(b"trailers"),
             Known::Authorization => request.binds_connection |= authenticates_connection(value()),
             Known::Upgrade => {
-                let may_switch =
-                    head.offers_upgrade && head.method == Method::Get && head.body.is_empty();
+                let may_switch = self.upstream.protocol == Protocol::Http1
+                    && head.offers_upgrade
+                    && head.method == Method::Get
+                    && head.body.is_empty();
                 request.wants_websocket |= may_switch && lists(b"websocket");
             }
             Known::IfMatch
@@ -174,10 +176,11 @@ impl Forwarding<'_> {
         if let Some((name, id)) = self.request_id {
             lines.push_all(&[name.as_bytes(), b": ", id, b"\r\n"]);
         }
-        if self.via {
+        if self.upstream.via {
             lines.push(match head.version {
                 Version::Http10 => b"Via: 1.0 throughline\r\n",
                 Version::Http11 => b"Via: 1.1 throughline\r\n",
+                Version::Http2 => b"Via: 2.0 throughline\r\n",
             });
         }
         if hints.accepts_trailers {
@@ -205,13 +208,4 @@ pub(super) fn hops_left(head: &RequestHead<'_>) -> Option<u64> {
                 .saturating_add((digit - b'0').into())
         })
     })
-}
-
-/// NTLM and Negotiate log a connection in, so that whoever uses it next is that user.
-fn authenticates_connection(credentials: &[u8]) -> bool {
-    let scheme = credentials
-        .split(u8::is_ascii_whitespace)
-        .next()
-        .unwrap_or_default();
-    eq_lowercase(scheme, b"ntlm") || eq_lowercase(scheme, b"negotiate")
 }

@@ -97,6 +97,10 @@ impl Engine {
             {
                 Demand::Full
             }
+            // A call that streams both ways may well be silent in one of them.
+            Some(exchange) if exchange.is_multiplexed() && !exchange.response.is_awaited() => {
+                Demand::Welcome
+            }
             Some(exchange) if !exchange.request.awaits_continue => Demand::Awaited,
             _ => Demand::Welcome,
         }
@@ -110,7 +114,7 @@ impl Engine {
         let Some(Exchange { request, terms, .. }) = exchange.filter(|_| !data.is_empty()) else {
             return Ok(());
         };
-        if !request.is_tunnel() && request.received() + data.len() as u64 > terms.max_body {
+        if data.len() as u64 > request.room(terms.max_body) {
             return Err(Refusal::BodyTooLarge);
         }
         terms.stats.received.add(data.len() as u64);
@@ -120,9 +124,14 @@ impl Engine {
     }
 
     pub(crate) fn request_end(&mut self, id: ExchangeId, trailers: Buffer) {
-        if let Some(exchange) = self.exchanges.get_mut(id) {
-            exchange.request.finish(trailers);
-            self.request_grew(id);
+        match self
+            .exchanges
+            .get_mut(id)
+            .map(|exchange| exchange.request.finish(trailers))
+        {
+            Some(true) => self.request_grew(id),
+            Some(false) => self.reject(id, Refusal::Truncated),
+            None => {}
         }
     }
 
@@ -180,7 +189,7 @@ impl Engine {
             head,
             target: routed.target,
             session,
-            via: terms.settings.via,
+            upstream: &terms.settings,
             request_id: self.plan.config.log.request_id.as_deref().zip(request_id),
         };
         let hints = forwarding.write(&mut request)?;
@@ -221,6 +230,7 @@ impl Engine {
             affinity: Affinity::None,
             wanted: false,
             waits_its_turn: false,
+            taken_at: self.now,
             began_at: self.now,
             ready_at: None,
             queued_at: self.now,
@@ -252,6 +262,7 @@ impl Engine {
         // With the start of the body in hand, a slow upload holds no worker of the application.
         let has_enough = request.is_complete()
             || request.awaits_continue
+            || exchange.is_multiplexed()
             || request.received() >= exchange.terms.request_buffer as u64
             || exchange.ready_at.is_some();
         if !has_enough || (exchange.waits_its_turn && !exchange.wanted) {

@@ -19,6 +19,7 @@ use super::plan::Terms;
 use super::pool::PoolId;
 use super::upstream::Affinity;
 use super::{LinkId, SessionId};
+use crate::config::Protocol;
 use crate::message::Response;
 use crate::store::Key;
 
@@ -37,6 +38,8 @@ pub(crate) struct Exchange {
     pub(super) wanted: bool,
     /// It may not be sent before it is wanted.
     pub(super) waits_its_turn: bool,
+    /// When the client last took some of this response, where it takes each at its own pace.
+    pub(super) taken_at: Instant,
     /// When its head was complete.
     began_at: Instant,
     /// When it was first ready to be sent, or its body last moved. `forward_timeout` runs from here.
@@ -65,6 +68,10 @@ pub(super) enum Place {
 }
 
 impl Exchange {
+    fn is_multiplexed(&self) -> bool {
+        self.terms.settings.protocol == Protocol::Http2
+    }
+
     fn deadline(&self) -> Option<Instant> {
         Some(self.ready_at? + self.terms.forward_timeout)
     }

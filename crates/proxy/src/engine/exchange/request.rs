@@ -88,10 +88,24 @@ impl Request {
         self.body.push(data);
     }
 
-    pub(super) fn finish(&mut self, trailers: Buffer) {
+    /// How many more bytes the body may have. Whatever the client's side checks, no byte beyond
+    /// the stated length can reach a backend.
+    pub(super) fn room(&self, max_body: u64) -> u64 {
+        match self.length {
+            BodyLength::Absent => 0,
+            BodyLength::Known(length) => length - self.received,
+            BodyLength::Unknown => max_body - self.received,
+            BodyLength::Tunnel => u64::MAX,
+        }
+    }
+
+    /// Says whether the body has the length that was stated for it.
+    pub(super) fn finish(&mut self, trailers: Buffer) -> bool {
         self.awaits_continue = false;
         self.trailers = trailers;
-        self.complete = true;
+        self.complete =
+            !matches!(self.length, BodyLength::Known(length) if length != self.received);
+        self.complete
     }
 
     /// Whatever the client sends from now on is passed on as it is.
@@ -107,6 +121,15 @@ impl Request {
         self.staged = 0;
         to.push(&self.head);
         let length = match self.length {
+            // RFC 9110 §8.6: a GET that turns out to have no body says nothing about one.
+            BodyLength::Unknown
+                if self.complete
+                    && self.received == 0
+                    && self.trailers.is_empty()
+                    && matches!(self.method, Method::Get | Method::Head) =>
+            {
+                BodyLength::Absent
+            }
             BodyLength::Unknown if self.complete && self.trailers.is_empty() => {
                 BodyLength::Known(self.received)
             }
@@ -135,6 +158,23 @@ impl Request {
             encoding.end_body(&self.trailers, to);
         }
         finished
+    }
+
+    /// For a protocol that does its own framing: the request line and the field lines.
+    pub(in crate::engine) fn head_and_length(&self) -> (&[u8], BodyLength) {
+        (&self.head, self.length)
+    }
+
+    /// For such a protocol: up to a window of the body, and the trailer lines if that ends it.
+    pub(in crate::engine) fn take_piece(&mut self) -> (&[u8], Option<Buffer>) {
+        let start = self.staged;
+        self.staged += self.unstaged().min(WINDOW);
+        let end = (self.complete && self.unstaged() == 0).then(|| {
+            let mut trailers = Buffer::default();
+            trailers.push(&self.trailers);
+            trailers
+        });
+        (&self.body[start..self.staged], end)
     }
 
     /// Lets go of the staged part of a body too large to be sent again. Only for a request that

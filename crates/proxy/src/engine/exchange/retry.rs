@@ -128,7 +128,18 @@ impl Engine {
                     &"no response within forward_timeout",
                 );
             }
-            _ => self.refuse(id, Refusal::ResponseTimeout),
+            (_, place) => {
+                if let Place::On(link) = place
+                    && self.exchanges[id].is_multiplexed()
+                {
+                    self.blame(
+                        self.links[link].pool(),
+                        Refusal::ResponseTimeout,
+                        &"no response within forward_timeout",
+                    );
+                }
+                self.refuse(id, Refusal::ResponseTimeout);
+            }
         }
     }
 }

@@ -59,6 +59,7 @@ impl Engine {
         pool.publish_links(self.worker);
         self.commands.push_back(Command::Close(id));
         self.evict(id, 0, cause);
+        self.evict_lanes(id, cause);
     }
 
     /// Answers the leader with `refusal` for a fault of the server's, and gives the link up.
@@ -71,8 +72,7 @@ impl Engine {
         let link = &self.links[id];
         let (pool_id, leader, waited) = (link.pool, link.leader(), link.idle_for(self.now));
         if link.phase == Phase::Open {
-            self.log_fault(pool_id, refusal.verdict().cause, cause);
-            self.note_status(pool_id, refusal.verdict().status);
+            self.blame(pool_id, refusal, cause);
         }
         if matches!(refusal, Refusal::ResponseTimeout) {
             self.pools[pool_id].latency.observe(self.now, waited);
@@ -85,6 +85,12 @@ impl Engine {
         self.close_link(id, Resend::NeighbourFailed);
     }
 
+    /// Logs a server's failure to respond, and counts it against its health.
+    pub(in crate::engine) fn blame(&mut self, pool: PoolId, refusal: Refusal, cause: &dyn Display) {
+        self.log_fault(pool, refusal.verdict().cause, cause);
+        self.note_status(pool, refusal.verdict().status);
+    }
+
     pub(super) fn fail_connect(&mut self, id: LinkId, refusal: Refusal, cause: &dyn Display) {
         self.note_connect_failure(self.links[id].pool, refusal, cause);
         self.close_link(id, Resend::ConnectFailed);
@@ -93,6 +99,9 @@ impl Engine {
     /// The connection has ended unannounced. Only the oldest request can have caused that.
     pub(super) fn lose_link(&mut self, id: LinkId, cause: &dyn Display) {
         let link = &mut self.links[id];
+        if link.multiplex.is_some() {
+            return self.lose_multiplex(id, cause);
+        }
         let pool_id = link.pool;
         if !link.awaits_response() {
             if link.record.served == 0 && link.rested.is_zero() && !link.slots.is_empty() {

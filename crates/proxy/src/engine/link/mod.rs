@@ -2,7 +2,9 @@
 //! are what keeps each response with its own exchange.
 
 mod ending;
+mod multiplex;
 mod opening;
+mod passing;
 mod receive;
 mod review;
 mod send;
@@ -12,6 +14,7 @@ mod stall;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use multiplex::Multiplex;
 use slot::Slot;
 
 use super::exchange::{Exchange, Place};
@@ -30,6 +33,8 @@ pub(crate) struct Link {
     tenure: Tenure,
     permit: Option<Permit>,
     record: Record,
+    /// Present if it speaks HTTP/2. It then has no slots, and none of what concerns them applies.
+    multiplex: Option<Box<Multiplex>>,
 
     /// The requests that await a response, oldest first. The first is the leader.
     slots: VecDeque<Slot>,
@@ -105,7 +110,7 @@ enum Acks {
 #[derive(Clone, Copy)]
 pub(super) struct Record {
     served: u32,
-    /// Its last response was a whole, persistent HTTP/1.1 one.
+    /// Its last response was a whole, persistent HTTP/1.1 one; or its HTTP/2 settings have come.
     proven: bool,
     /// Every response so far named software that frames responses itself.
     listed: bool,
@@ -132,12 +137,32 @@ struct Lead {
 }
 
 impl Link {
+    pub(super) fn pool(&self) -> PoolId {
+        self.pool
+    }
+
     pub(super) fn leader(&self) -> Option<ExchangeId> {
         self.slots.front().map(|slot| slot.exchange)
     }
 
     pub(super) fn depth(&self) -> usize {
-        self.slots.len()
+        self.multiplex
+            .as_ref()
+            .map_or(self.slots.len(), |multiplex| multiplex.lanes.len())
+    }
+
+    /// Whether it speaks HTTP/2, and has room for another request.
+    pub(super) fn has_free_lane(&self) -> bool {
+        !self.ending
+            && self
+                .multiplex
+                .as_ref()
+                .is_some_and(|multiplex| multiplex.has_free_lane())
+    }
+
+    /// An HTTP/2 connection is not made until the server has sent its settings.
+    fn is_opening(&self) -> bool {
+        self.phase == Phase::Connecting || (self.multiplex.is_some() && !self.record.proven)
     }
 
     /// `None` once it has been given up.
@@ -147,7 +172,7 @@ impl Link {
             (Phase::Connecting, _) => "connecting",
             (_, Tenure::Tunnel) => "tunnel",
             (_, Tenure::Private(_)) => "private",
-            _ if self.slots.is_empty() => "idle",
+            _ if self.depth() == 0 => "idle",
             _ if self.lead.is_stream => "streaming",
             _ if self.lead.stalled => "stalled",
             _ => "busy",

@@ -5,11 +5,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Acks, Lead, Link, LinkId, Phase, Record, Tenure, Writing};
+use super::{Acks, Lead, Link, LinkId, Multiplex, Phase, Record, Tenure, Writing};
+use crate::config::Protocol;
 use crate::engine::pool::{Permit, PoolId};
 use crate::engine::{Command, Engine};
 use crate::h1::ResponseReader;
 use crate::message::{Buffer, Refusal};
+use crate::telemetry::Resend;
 
 /// An idle link is first looked at after this long; nothing expires sooner.
 const FIRST_IDLE_REVIEW: Duration = Duration::from_millis(50);
@@ -25,6 +27,9 @@ impl Engine {
         self.pools[pool].connecting += 1;
         let id = self.insert_link(pool, Phase::Connecting, permit, record, self.now);
         let pool = &self.pools[pool];
+        if pool.server.protocol == Protocol::Http2 {
+            self.links[id].multiplex = Some(Multiplex::new());
+        }
         self.link_alarms
             .set(id.index(), self.now + pool.settings.connect_timeout);
         self.commands
@@ -48,18 +53,25 @@ impl Engine {
         let link = &mut self.links[id];
         link.phase = Phase::Open;
         (link.since, link.active_at) = (self.now, self.now);
-        let (pool, is_empty) = (link.pool, link.slots.is_empty());
-        if link.tenure == Tenure::Pooled {
-            self.pools[pool].connecting -= 1;
+        if link.is_opening() {
+            return self.ask_to_write(id);
         }
-        self.pools[pool].publish_links(self.worker);
-        self.pools[pool].stats.connects.add(1);
-        self.note_connected(pool);
+        let is_empty = link.slots.is_empty();
+        self.note_opened(id);
         if is_empty {
             self.rest(id)
         } else {
             self.ask_to_write(id)
         }
+    }
+
+    pub(super) fn note_opened(&mut self, id: LinkId) {
+        let link = &self.links[id];
+        let pool = &mut self.pools[link.pool];
+        pool.connecting -= usize::from(link.tenure == Tenure::Pooled);
+        pool.publish_links(self.worker);
+        pool.stats.connects.add(1);
+        self.note_connected(link.pool);
     }
 
     /// Takes in an idle connection from another worker.
@@ -82,6 +94,11 @@ impl Engine {
         &mut self,
         id: LinkId,
     ) -> Option<(Permit, Record, Instant)> {
+        if self.links[id].multiplex.is_some() {
+            // Its state cannot leave this thread, so it closes and its permit goes instead.
+            self.close_link(id, Resend::AnnouncedClose);
+            return None;
+        }
         let permit = self.links[id].permit.take()?;
         self.leave_pool(id);
         let link = self.links.remove(id)?;
@@ -137,7 +154,7 @@ impl Engine {
                 if std::mem::take(&mut link.is_filling) {
                     pool.filling.retain(|&other| other != id);
                 }
-                pool.connecting -= usize::from(link.phase == Phase::Connecting);
+                pool.connecting -= usize::from(link.is_opening());
             }
             Tenure::Private(session) => {
                 pool.apart -= 1;
@@ -163,6 +180,7 @@ impl Engine {
             tenure: Tenure::Pooled,
             permit: Some(permit),
             record,
+            multiplex: None,
             slots: VecDeque::new(),
             staged: 0,
             upload: None,

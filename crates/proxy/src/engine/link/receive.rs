@@ -6,14 +6,11 @@ use throughline_parser::{Method, could_begin_response};
 
 use super::{Acks, Lead, Link, LinkId, Phase, Slot, Tenure, Writing, occupant};
 use crate::engine::pool::Sample;
-use crate::engine::upstream::Affinity;
 use crate::engine::{Command, Engine};
 use crate::h1::{Arrival, Encoding, ReceivedHead};
-use crate::message::{BodyLength, Buffer, Refusal, ResponseHead, WINDOW};
+use crate::message::{BodyLength, Buffer, Refusal};
 use crate::telemetry::Resend;
 
-/// A response of at most this length is held until it is whole, so that one cut short can be resent.
-const SMALL: u64 = WINDOW as u64;
 /// A response longer than this holds up those behind it for too long.
 const LARGE: u64 = 256 * 1024;
 /// How much of a response that nobody wants is read to save its connection.
@@ -25,6 +22,11 @@ impl Engine {
         let link = &mut self.links[id];
         link.active_at = self.now;
         self.pools[link.pool].stats.received.add(bytes.len() as u64);
+        if let Some(multiplex) = &link.multiplex {
+            multiplex.multiplexer.push_input(bytes);
+            self.run_multiplex(id);
+            return self.ask_to_write(id);
+        }
         if let Acks::Forced(at) = mem::replace(&mut link.acks, Acks::Owed)
             && self.now < at + super::stall::ACK_ECHO
         {
@@ -55,7 +57,14 @@ impl Engine {
                     break;
                 }
             }
-            let method = link.slots.front().map_or(Method::Get, |slot| slot.method);
+            let Some(&Slot {
+                exchange: leader,
+                method,
+                ..
+            }) = link.slots.front()
+            else {
+                break;
+            };
             let (used, arrival) =
                 match link
                     .reader
@@ -79,26 +88,12 @@ impl Engine {
                 Arrival::Head(Some(head)) if head.head.status == 101 => {
                     self.switch_protocols(id, head)
                 }
-                Arrival::Head(Some(head)) => self.receive_interim(id, head.head),
+                Arrival::Head(Some(head)) => self.pass_interim(leader, id, &head.head),
                 Arrival::Data(data) => self.receive_data(id, data),
                 Arrival::End(trailers) => self.receive_end(id, trailers, rest),
             }
         }
         bytes.len() - rest.len()
-    }
-
-    fn receive_interim(&mut self, id: LinkId, head: ResponseHead) {
-        let Some(leader) = self.links[id].leader() else {
-            return;
-        };
-        if let Some(exchange) = occupant(&mut self.exchanges, leader, id) {
-            exchange.request.awaits_continue &= head.status != 100;
-            exchange
-                .response
-                .interim()
-                .push_all(&[&head.lines, b"\r\n"]);
-            self.response_grew(leader);
-        }
     }
 
     fn switch_protocols(&mut self, id: LinkId, head: ReceivedHead) {
@@ -128,7 +123,7 @@ impl Engine {
     #[inline]
     fn receive_head(&mut self, id: LinkId, received: ReceivedHead) {
         let ReceivedHead {
-            mut head,
+            head,
             mut persistence,
             declares_body,
             is_event_stream,
@@ -150,6 +145,7 @@ impl Engine {
         }
         // An idle connection's timeout notice may cross with the request that we wrote on it.
         if head.status == 408
+            && !persistence.keep_alive
             && link.record.served > 0
             && !followed
             && occupant(&mut self.exchanges, leader, id)
@@ -162,22 +158,10 @@ impl Engine {
         let lead = &mut link.lead;
         (lead.status, lead.persistence) = (head.status, persistence);
         (lead.has_body, lead.declares_body) = (!head.body.is_empty(), declares_body);
-        let pool = &mut self.pools[pool_id];
-        if pool.minds_latency() && head.status < 500 {
-            pool.latency.observe(self.now, self.now - sent_at);
-        }
-        let (status, body) = (head.status, head.body);
-        if let Some(exchange) = occupant(&mut self.exchanges, leader, id) {
-            if exchange.affinity != Affinity::Server(pool_id) {
-                pool.push_cookie(&mut head.lines);
-            }
-            let hold = matches!(body, BodyLength::Known(length) if length <= SMALL);
-            lead.held_since = hold.then_some(self.now);
-            exchange.request.awaits_continue = false;
-            exchange.response.begin(head, hold);
-        }
-        self.account_for_answer(leader, pool_id, status, sent_at, followed);
-        self.note_status(pool_id, status);
+        let body = head.body;
+        self.links[id].lead.held_since = self
+            .pass_head(leader, id, head, sent_at, followed)
+            .then_some(self.now);
         if (is_event_stream && !body.is_empty())
             || matches!(body, BodyLength::Known(length) if length > LARGE)
         {

@@ -36,6 +36,9 @@ impl Engine {
                     );
                 }
             }
+            Phase::Open if link.multiplex.is_some() && (link.depth() > 0 || link.is_opening()) => {
+                self.review_lanes(id, &mut watch)
+            }
             Phase::Open if link.slots.is_empty() => self.review_idle(id, &mut watch),
             Phase::Open => {
                 self.review_response(id, &mut watch);

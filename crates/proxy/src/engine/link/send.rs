@@ -20,15 +20,19 @@ impl Engine {
         self.account_for_queueing(exchange, Some(self.links[id].pool));
         let seated = &mut self.exchanges[exchange];
         seated.place = Place::On(id);
-        let slot = Slot::new(exchange, &seated.request, outlook, self.now);
         let link = &mut self.links[id];
-        if link.slots.is_empty() && link.phase == Phase::Open {
-            link.rested = link.idle_for(self.now);
-            link.since = self.now;
+        if let Some(multiplex) = &mut link.multiplex {
+            multiplex.add(exchange, self.now);
+        } else {
+            if link.slots.is_empty() && link.phase == Phase::Open {
+                link.rested = link.idle_for(self.now);
+                link.since = self.now;
+            }
+            let slot = Slot::new(exchange, &seated.request, outlook, self.now);
+            link.backlog += slot.cost;
+            link.unhurried += usize::from(!slot.is_fast);
+            link.slots.push_back(slot);
         }
-        link.backlog += slot.cost;
-        link.unhurried += usize::from(!slot.is_fast);
-        link.slots.push_back(slot);
         self.pools[link.pool].count_in_flight(1);
         if seated.request.binds_connection && link.tenure == Tenure::Pooled {
             let (session, upstream) = (seated.session, seated.terms.upstream);
@@ -58,6 +62,9 @@ impl Engine {
             return &[];
         };
         link.write_asked = false;
+        if link.multiplex.is_some() {
+            self.run_multiplex(id);
+        }
         while self.links[id].output.len() < WINDOW && self.stage_next(id) {}
         let link = &mut self.links[id];
         if link.writing == Writing::Finishing && link.output.is_empty() {

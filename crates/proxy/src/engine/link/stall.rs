@@ -53,6 +53,16 @@ impl Engine {
 
     #[inline]
     pub(in crate::engine) fn resume_reading(&mut self, id: LinkId) {
+        if self.links[id].multiplex.is_some() {
+            // There it is a stream's window that opens again.
+            self.ask_to_write(id);
+        } else {
+            self.unpause_if_there_is_room(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn unpause_if_there_is_room(&mut self, id: LinkId) {
         if self.links[id].paused.is_some() && self.has_room(id) {
             self.links[id].unpause(self.now);
             self.link_alarms.set(id.index(), self.now + PAUSE_TICK);
@@ -162,6 +172,9 @@ impl Engine {
 
     #[inline]
     fn has_room(&self, id: LinkId) -> bool {
+        if let Some(multiplex) = &self.links[id].multiplex {
+            return multiplex.multiplexer.has_room();
+        }
         let leader = self.links[id]
             .leader()
             .and_then(|leader| self.exchanges.get(leader));
@@ -194,7 +207,7 @@ impl Engine {
         let (pool, holds_others_up) = (link.pool, self.holds_others_up(id));
         let exchange = &self.exchanges[leader];
         let session = &self.sessions[exchange.session];
-        let has_stopped = self.now >= session.read_at + GRACE;
+        let has_stopped = self.now >= session.read_at.max(exchange.taken_at) + GRACE;
         // The server may be unable to get to the earlier response until this one is out of its way.
         let front = session.front.and_then(|front| self.exchanges.get(front));
         let may_block_earlier = front.is_some_and(|front| front.response.buffered() == 0)

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::forecast::FAST;
 use super::growth::Pacer;
 use super::{Outlook, PoolId};
+use crate::config::Protocol;
 use crate::engine::exchange::Sharing;
 use crate::engine::{Engine, ExchangeId, LinkId};
 use crate::telemetry::Resend;
@@ -101,7 +102,11 @@ impl Engine {
             allowance,
             only_sharing,
         };
-        let Some(link) = self.find_link(pool, &wish) else {
+        let link = match self.pools[pool].server.protocol {
+            Protocol::Http1 => self.find_link(pool, &wish),
+            Protocol::Http2 => self.find_lane(pool, &wish),
+        };
+        let Some(link) = link else {
             return false;
         };
         self.dequeue(id);
@@ -114,6 +119,35 @@ impl Engine {
         if self.pools[id].seating.spared.is_none() && self.pools[id].pipelines() {
             self.pools[id].seating.spared = self.shallowest(id, false);
         }
+    }
+
+    /// Lets a link run empty for another worker.
+    pub(super) fn spare_for_another(&mut self, id: PoolId) {
+        let pool = &mut self.pools[id];
+        match pool.server.protocol {
+            Protocol::Http1 => self.spare_shallowest(id),
+            Protocol::Http2 => {
+                pool.seating.spared = pool
+                    .links
+                    .iter()
+                    .copied()
+                    .min_by_key(|&link| self.links[link].depth())
+            }
+        }
+    }
+
+    /// The first HTTP/2 connection with a stream to spare, or else a new one.
+    fn find_lane(&mut self, id: PoolId, wish: &Wish) -> Option<LinkId> {
+        let pool = &mut self.pools[id];
+        let is_free =
+            |&link: &LinkId| pool.seating.spared != Some(link) && self.links[link].has_free_lane();
+        if let Some(link) = pool.links.iter().copied().find(is_free) {
+            pool.idle.retain(|&idle| idle != link);
+            return Some(link);
+        }
+        let link = self.grow(id, wish.waited >= Pacer::PATIENCE);
+        self.pools[id].turns.starved |= link.is_none() && self.pools[id].is_at_limit();
+        link
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Permit, Pool, PoolId};
+use crate::config::Protocol;
 use crate::engine::link::Record;
 use crate::engine::{Command, Engine, LinkId};
 use crate::snapshot::Server;
@@ -109,16 +110,22 @@ impl Engine {
             pool.links.len(),
             self.now.saturating_duration_since(pool.turns.received_at),
         );
+        // An HTTP/2 connection cannot be passed on, and making a new one takes time.
+        let turn = if pool.server.protocol == Protocol::Http2 {
+            LONG_TURN
+        } else {
+            TURN
+        };
         let quota = &pool.server.quota;
         let due = quota
             .hungry_after(self.worker)
             .find(|&other| match quota.share(other) {
-                0 => mine > 1 || held_for >= TURN,
+                0 => mine > 1 || held_for >= turn,
                 theirs => mine > theirs + 1 || (mine > theirs && held_for >= LONG_TURN),
             });
         match (due, pool.idle.front()) {
             (Some(other), Some(&link)) => self.give_link(id, link, other),
-            (Some(_), None) => self.spare_shallowest(id),
+            (Some(_), None) => self.spare_for_another(id),
             (None, _) => {}
         }
     }

@@ -4,7 +4,6 @@ use throughline_parser::{Field, Framing, Known, Response, Version, tokens};
 use throughline_simd::eq_lowercase;
 
 use super::Persistence;
-use crate::h1::body::body_length;
 use crate::message::{
     BodyLength, Buffer, FieldCopier, Nominated, ResponseHead, ends_at_this_hop, names_event_stream,
     reason_phrase,
@@ -71,7 +70,7 @@ impl ReceivedHead {
         let body = if status == 101 {
             BodyLength::Tunnel
         } else {
-            body_length(response.framing)
+            BodyLength::from(response.framing)
         };
         Some(Self {
             head: ResponseHead {
@@ -80,7 +79,7 @@ impl ReceivedHead {
                 body,
             },
             persistence,
-            declares_body: !body_length(response.declared).is_empty(),
+            declares_body: !BodyLength::from(response.declared).is_empty(),
             is_event_stream,
             upgrades_to_websocket,
         })

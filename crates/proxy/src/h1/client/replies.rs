@@ -4,6 +4,7 @@ use throughline_parser::Version;
 
 use super::{Client, House, Reading};
 use crate::engine::Engine;
+use crate::front::Conversation;
 use crate::h1::Encoding;
 use crate::message::{BodyLength, Part, ResponseHead, WINDOW};
 use crate::telemetry::Departure;
@@ -36,7 +37,7 @@ impl Client {
                 }
                 Part::Cut => {
                     self.stop_reading(true);
-                    self.abandon_turns(Departure::EarlierResponse, engine);
+                    self.abandon(Departure::EarlierResponse, engine);
                     self.cut = true;
                 }
             }
@@ -87,7 +88,7 @@ impl Client {
         if body_unread || !turn.keep_alive {
             let expected = self.turns.is_empty() && matches!(self.reading, Reading::Over { .. });
             self.stop_reading(!expected);
-            self.abandon_turns(Departure::EarlierResponse, engine);
+            self.abandon(Departure::EarlierResponse, engine);
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use throughline_parser::{Field, Request, RequestParser, Status, Version};
 
-use super::{Client, House, PartialHead, Reading, Turn, Upload};
+use super::{Client, House, PartialHead, Reading, Turn, Upload, UploadClock};
 use crate::engine::Engine;
 use crate::h1::Encoding;
-use crate::h1::body::{BodyDecoder, Piece, body_length};
+use crate::h1::body::{BodyDecoder, Piece};
 use crate::message::{Buffer, Refusal, RequestHead};
 
 impl Client {
@@ -92,25 +92,13 @@ impl Client {
             return Ok((0, false));
         };
         let fields = head.fields;
-        self.begin(&request, bytes, &fields[..request.field_count], engine);
+        self.begin(&request, bytes, &fields, engine);
         house.slots.give(fields);
         Ok((request.len, true))
     }
 
     fn begin(&mut self, request: &Request, bytes: &[u8], fields: &[Field], engine: &mut Engine) {
-        let head = RequestHead {
-            method: request.method,
-            method_text: request.method_span.of(bytes),
-            target: request.path.of(bytes),
-            host: request.host.map(|host| host.of(bytes)),
-            version: request.version,
-            body: body_length(request.framing),
-            expects_continue: request.expect_continue,
-            offers_upgrade: request.upgrade,
-            nominates_fields: request.connection_names_fields,
-            bytes,
-            fields,
-        };
+        let head = RequestHead::parsed(request, bytes, fields);
         let begun = engine.begin(self.session, &head);
         self.fresh = false;
         self.turns.push_back(Turn {
@@ -127,7 +115,7 @@ impl Client {
             self.reading = Reading::Body(Upload {
                 exchange: begun.exchange,
                 decoder,
-                clock: None,
+                clock: UploadClock::default(),
             });
         } else if !request.keep_alive {
             self.stop_reading(false);
@@ -147,10 +135,7 @@ impl Client {
             .decoder
             .decode(bytes, &house.config.request_rules, &mut house.slots);
         let (used, piece) = decoded.map_err(Refusal::Malformed)?;
-        if let Some(clock) = upload.clock.as_mut().filter(|_| used > 0) {
-            clock.read_at = engine.now();
-            clock.period_bytes += used as u64;
-        }
+        upload.clock.note_bytes(used, engine.now());
         match piece {
             Piece::Partial => return Ok((used, false)),
             Piece::Data(data) => engine.request_data(upload.exchange, data)?,

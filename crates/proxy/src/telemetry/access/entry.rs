@@ -4,9 +4,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use throughline_parser::Version;
-
-use crate::message::{Buffer, RequestHead};
+use crate::message::{Buffer, RequestHead, Version};
 use crate::telemetry::{Failure, Resend};
 
 /// The most that is kept of any one text, which bounds a line whatever `[limits]` allows.

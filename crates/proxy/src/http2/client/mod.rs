@@ -1,0 +1,131 @@
+//! HTTP/2 clients: each stream is an exchange in the same engine as HTTP/1's requests.
+
+mod connection;
+mod head;
+mod stream;
+
+use std::mem;
+use std::time::Instant;
+
+use connection::Connection;
+use h2::Reason;
+
+use super::duplex::Duplex;
+use crate::engine::{Engine, SessionId};
+use crate::front::{Conversation, House, Parting};
+use crate::message::Buffer;
+use crate::store::Watch;
+use crate::telemetry::Departure;
+
+pub(crate) struct Client {
+    session: SessionId,
+    connection: Connection,
+    duplex: Duplex,
+    output: Buffer,
+    /// Frames have come since the connection last ran.
+    heard: bool,
+    /// When it last ran, it had more to write than there was room for.
+    has_more: bool,
+    /// All that it had has just been written, so running it again would find nothing.
+    is_spent: bool,
+    eof: bool,
+    opened_at: Instant,
+    /// Since when the output has been waiting for the client to take some.
+    blocked_since: Option<Instant>,
+}
+
+impl Client {
+    pub(crate) fn new(session: SessionId, house: &House, now: Instant) -> Self {
+        let duplex = Duplex::default();
+        Self {
+            session,
+            connection: Connection::new(session, duplex.clone(), house, now),
+            duplex,
+            output: Buffer::default(),
+            heard: false,
+            has_more: false,
+            is_spent: false,
+            eof: false,
+            opened_at: now,
+            blocked_since: None,
+        }
+    }
+}
+
+impl Conversation for Client {
+    fn wants_read(&self, _: &Engine) -> bool {
+        !self.eof && self.duplex.has_room()
+    }
+
+    fn handle_read(&mut self, bytes: &[u8], _: &mut House, _: &mut Engine) {
+        self.eof = bytes.is_empty();
+        self.heard = true;
+        self.duplex.push_input(bytes);
+    }
+
+    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &[u8] {
+        if !mem::take(&mut self.is_spent) {
+            // Input that `h2` had put off while it could not write is news too.
+            let heard = mem::take(&mut self.heard) || self.has_more;
+            self.has_more = self.duplex.collect(&mut self.output, || {
+                self.connection.run(heard, house, engine)
+            });
+        }
+        &self.output
+    }
+
+    fn handle_written(&mut self, count: usize, _: &mut Engine) {
+        self.output.consume(count);
+        self.blocked_since = None;
+        self.is_spent = self.output.is_empty() && !self.has_more;
+    }
+
+    fn poll_parting(
+        &mut self,
+        house: &House,
+        engine: &mut Engine,
+        watch: &mut Watch,
+    ) -> Option<Parting> {
+        if self.eof {
+            return Some(Parting::Close);
+        }
+        let limits = &house.config.limits;
+        if !self.output.is_empty() {
+            if watch.passed(*self.blocked_since.get_or_insert(engine.now()) + limits.body_timeout) {
+                self.abandon(Departure::ClientStalled, engine);
+                return Some(Parting::Close);
+            }
+        } else if self.connection.is_over() {
+            return Some(Parting::Shutdown);
+        }
+        let mut has_news = false;
+        self.connection.streams.retain_mut(|stream| {
+            let stays = stream.review(limits, engine, watch);
+            has_news |= !stays;
+            stays
+        });
+        // The ends of finished responses may still be inside `h2`, waiting to be written.
+        let is_idle = self.connection.streams.is_empty() && self.output.is_empty();
+        let used_at = self.connection.used_at;
+        if is_idle
+            && watch
+                .passed(used_at.unwrap_or(self.opened_at) + house.idle_patience(used_at.is_none()))
+        {
+            if !self.connection.end(Reason::NO_ERROR) {
+                return Some(Parting::Shutdown);
+            }
+            has_news = true;
+        }
+        if has_news {
+            self.connection.used_at = used_at.max(Some(engine.now()).filter(|_| !is_idle));
+            engine.wake(self.session);
+        }
+        None
+    }
+
+    fn abandon(&mut self, departure: Departure, engine: &mut Engine) {
+        for mut stream in self.connection.streams.drain(..) {
+            stream.give_up(departure, engine);
+        }
+    }
+}

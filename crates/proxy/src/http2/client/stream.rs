@@ -1,0 +1,276 @@
+//! One stream of a client: its body goes to the engine, and the response comes back.
+
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use http::header::AUTHORIZATION;
+use http::{Request, Response, StatusCode};
+
+use super::head;
+use crate::config::Limits;
+use crate::engine::{Demand, Engine, ExchangeId, SessionId};
+use crate::front::{House, UploadClock};
+use crate::http2::context;
+use crate::http2::lines::{from_trailers, split_first_line, to_map};
+use crate::http2::outlet::Outlet;
+use crate::message::{BodyLength, Buffer, Part, Refusal, authenticates_connection};
+use crate::store::Watch;
+use crate::telemetry::Departure;
+
+/// The most interim responses passed on for one request. `h2` would queue any number.
+const INTERIM_LIMIT: u32 = 32;
+/// How long a client may go on sending after its whole response before it is told to stop. Some
+/// take the reset that tells them for a failure, and never show the response.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub(super) struct Stream {
+    exchange: ExchangeId,
+    upload: Option<Upload>,
+    responder: SendResponse<Bytes>,
+    interims: u32,
+    /// Present once the head has gone.
+    outlet: Option<Outlet>,
+    /// A part that was taken to see whether the one before it was the last.
+    ahead: Option<Part>,
+    /// When the client's window last let some of the response through.
+    sent_at: Instant,
+}
+
+struct Upload {
+    body: RecvStream,
+    has_length: bool,
+    clock: UploadClock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Waiting,
+    Moved,
+    Finished,
+    Cancelled,
+}
+
+impl Stream {
+    /// `None` if the stream has been reset at once.
+    pub(super) fn open(
+        session: SessionId,
+        request: Request<RecvStream>,
+        mut responder: SendResponse<Bytes>,
+        house: &mut House,
+        engine: &mut Engine,
+    ) -> Option<Self> {
+        // Streams side by side cannot share the one logged-in connection that these schemes need.
+        if request
+            .headers()
+            .get_all(AUTHORIZATION)
+            .iter()
+            .any(|value| authenticates_connection(value.as_bytes()))
+        {
+            responder.send_reset(Reason::HTTP_1_1_REQUIRED);
+            return None;
+        }
+        let (exchange, length) = head::begin(session, &request, house, engine);
+        let upload = (!request.body().is_end_stream()).then(|| Upload {
+            body: request.into_body(),
+            has_length: matches!(length, BodyLength::Known(_)),
+            clock: UploadClock::default(),
+        });
+        Some(Self {
+            exchange,
+            upload,
+            responder,
+            interims: 0,
+            outlet: None,
+            ahead: None,
+            sent_at: engine.now(),
+        })
+    }
+
+    /// `heard` says that frames have come, so that the stream may have been reset.
+    pub(super) fn advance(&mut self, heard: bool, house: &mut House, engine: &mut Engine) -> Fate {
+        if heard && self.is_reset() {
+            if self.is_answered() {
+                return Fate::Finished;
+            }
+            return self.give_up(Departure::ClientGone, engine);
+        }
+        let received = self.receive(house, engine);
+        match received.and_then(|received| Ok(self.respond(engine)? | received)) {
+            Err(_) => self.give_up(Departure::ClientGone, engine),
+            Ok(_) if matches!(self.ahead, Some(Part::Cut)) && self.is_hungry() => {
+                self.responder.send_reset(Reason::INTERNAL_ERROR);
+                Fate::Finished
+            }
+            Ok(_) if self.is_answered() && self.upload.is_none() => Fate::Finished,
+            Ok(true) => Fate::Moved,
+            Ok(false) => Fate::Waiting,
+        }
+    }
+
+    /// Checks the deadlines, and says whether the stream stays.
+    pub(super) fn review(
+        &mut self,
+        limits: &Limits,
+        engine: &mut Engine,
+        watch: &mut Watch,
+    ) -> bool {
+        if self.is_answered() {
+            return !watch.passed(self.sent_at + LINGER);
+        }
+        let exchange = self.exchange;
+        if self
+            .upload
+            .take_if(|upload| {
+                upload
+                    .clock
+                    .is_too_slow(exchange, upload.has_length, limits, engine, watch)
+            })
+            .is_some()
+        {
+            engine.reject(exchange, Refusal::BodyTooSlow);
+        }
+        let is_stalled = !self.is_hungry() && watch.passed(self.sent_at + limits.body_timeout);
+        if is_stalled {
+            self.responder.send_reset(Reason::CANCEL);
+            self.give_up(Departure::ClientStalled, engine);
+        }
+        !is_stalled
+    }
+
+    pub(super) fn give_up(&mut self, departure: Departure, engine: &mut Engine) -> Fate {
+        engine.abandon(self.exchange, departure);
+        Fate::Cancelled
+    }
+
+    fn is_answered(&self) -> bool {
+        self.outlet.as_ref().is_some_and(Outlet::is_finished)
+    }
+
+    fn is_reset(&mut self) -> bool {
+        match &mut self.outlet {
+            Some(outlet) => outlet.stream.poll_reset(&mut context()).is_ready(),
+            None => self.responder.poll_reset(&mut context()).is_ready(),
+        }
+    }
+
+    fn is_hungry(&self) -> bool {
+        self.outlet.as_ref().is_none_or(Outlet::is_hungry)
+    }
+
+    /// The client's window opens only as the engine takes its bytes.
+    fn receive(&mut self, house: &mut House, engine: &mut Engine) -> Result<bool, h2::Error> {
+        let mut moved = false;
+        while let Some(upload) = &mut self.upload
+            && engine.demand(self.exchange) != Demand::Full
+            && let Poll::Ready(data) = upload.body.poll_data(&mut context())
+        {
+            let taken = match data.transpose()? {
+                Some(data) => {
+                    upload.body.flow_control().release_capacity(data.len())?;
+                    upload.clock.note_bytes(data.len(), engine.now());
+                    engine.request_data(self.exchange, &data)
+                }
+                None => {
+                    let Poll::Ready(trailers) = upload.body.poll_trailers(&mut context())? else {
+                        break;
+                    };
+                    self.upload = None;
+                    let trailers =
+                        from_trailers(trailers, &house.config.request_rules, &mut house.slots);
+                    trailers
+                        .map(|trailers| engine.request_end(self.exchange, trailers))
+                        .map_err(Refusal::Malformed)
+                }
+            };
+            if let Err(refusal) = taken {
+                engine.reject(self.exchange, refusal);
+            }
+            moved = true;
+        }
+        Ok(moved)
+    }
+
+    fn respond(&mut self, engine: &mut Engine) -> Result<bool, h2::Error> {
+        let mut moved = false;
+        loop {
+            if let Some(outlet) = &mut self.outlet
+                && outlet.flush()?
+            {
+                (moved, self.sent_at) = (true, engine.now());
+                engine.note_taken(self.exchange);
+            }
+            let part = self.is_hungry().then(|| {
+                self.ahead
+                    .take()
+                    .or_else(|| engine.poll_response(self.exchange))
+            });
+            match part.flatten() {
+                None => return Ok(moved),
+                Some(Part::Cut) => {
+                    self.ahead = Some(Part::Cut);
+                    return Ok(true);
+                }
+                Some(Part::Interim(heads)) => self.send_interims(&heads)?,
+                Some(Part::Head(head)) => {
+                    // A head that ends its stream must say so: to gRPC it is also the trailers.
+                    self.ahead = engine.poll_response(self.exchange);
+                    let is_all = self
+                        .ahead
+                        .take_if(|part| matches!(part, Part::End(trailers) if trailers.is_empty()))
+                        .is_some();
+                    let stream = self
+                        .responder
+                        .send_response(to_response(&head.lines), is_all)?;
+                    self.outlet = Some(Outlet::new(stream, is_all));
+                }
+                Some(Part::Data(data)) => {
+                    let end = match engine.poll_response(self.exchange) {
+                        Some(Part::End(trailers)) => Some(trailers),
+                        other => {
+                            self.ahead = other;
+                            None
+                        }
+                    };
+                    self.load(&data, end);
+                }
+                Some(Part::End(trailers)) => self.load(&[], Some(trailers)),
+            }
+            (moved, self.sent_at) = (true, engine.now());
+        }
+    }
+
+    fn load(&mut self, data: &[u8], end: Option<Buffer>) {
+        if let Some(outlet) = &mut self.outlet {
+            outlet.load(data, end);
+        }
+    }
+
+    fn send_interims(&mut self, mut heads: &[u8]) -> Result<(), h2::Error> {
+        while let Some(end) = heads
+            .windows(4)
+            .position(|four| four == b"\r\n\r\n")
+            .filter(|_| self.interims < INTERIM_LIMIT)
+        {
+            let (head, rest) = heads.split_at(end + 4);
+            self.responder.send_informational(to_response(head))?;
+            self.interims += 1;
+            heads = rest;
+        }
+        Ok(())
+    }
+}
+
+/// From a status line and field lines that the proxy has written.
+fn to_response(lines: &[u8]) -> Response<()> {
+    let (line, fields) = split_first_line(lines);
+    let status = line
+        .get(9..12)
+        .and_then(|digits| StatusCode::from_bytes(digits).ok());
+    let mut response = Response::new(());
+    *response.status_mut() = status.unwrap_or(StatusCode::BAD_GATEWAY);
+    *response.headers_mut() = to_map(fields);
+    response
+}
