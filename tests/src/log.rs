@@ -3,13 +3,33 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Mutex, Once};
+use std::{panic, process, thread};
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// Starts capturing, if that has not been done.
 pub(crate) fn capture() {
     static START: Once = Once::new();
-    START.call_once(|| tracing_subscriber::fmt().with_writer(|| Capture).init());
+    START.call_once(|| {
+        tracing_subscriber::fmt().with_writer(|| Capture).init();
+        abort_if_a_worker_panics();
+    });
+}
+
+/// The proxy survives such a panic, so the test that caused it might pass.
+fn abort_if_a_worker_panics() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        usual(panic);
+        if thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("worker-"))
+        {
+            // Past the test runner, which would keep what is printed the usual way to itself.
+            let _ = writeln!(io::stderr(), "a worker of the proxy {panic}");
+            process::abort();
+        }
+    }));
 }
 
 /// The lines logged so far that name `server`. All tests share one log, and their servers'

@@ -78,6 +78,22 @@ impl Setup {
     /// Like [`start`](Self::start), but returns the message of a failed start.
     #[track_caller]
     pub fn try_start(self, settings: &str) -> Result<Proxy, String> {
+        log::capture();
+        let running = throughline::Proxy::start(self.config(settings));
+        Ok(Proxy {
+            running: running.map_err(|error| error.to_string())?,
+        })
+    }
+
+    /// Has a running proxy change to this setup, and returns the message of a refusal.
+    #[track_caller]
+    pub fn reload(self, proxy: &mut Proxy, settings: &str) -> Result<(), String> {
+        let outcome = proxy.running.reload(self.config(settings));
+        outcome.map_err(|error| error.to_string())
+    }
+
+    #[track_caller]
+    fn config(self, settings: &str) -> Config {
         let Self {
             workers,
             runtime,
@@ -92,13 +108,10 @@ impl Setup {
              [[listener]]\naddress = {address:?}\n{listener}\n\
              [upstream.app]\nservers = [{servers}]\n{settings}\n"
         );
-        let config = match Config::parse(&text) {
+        match Config::parse(&text) {
             Ok(config) => config,
             Err(error) => panic!("{error}\nin this configuration:\n{text}"),
-        };
-        log::capture();
-        let running = throughline::Proxy::start(config).map_err(|error| error.to_string())?;
-        Ok(Proxy { running })
+        }
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! This library is what the `throughline` program runs: load a [`Config`], and start a [`Proxy`].
 
+mod cli;
 mod config;
 mod control;
+mod daemon;
 mod engine;
 mod front;
 mod h1;
@@ -20,5 +22,7 @@ mod store;
 mod telemetry;
 mod worker;
 
+#[doc(hidden)]
+pub use cli::main as program;
 pub use config::{Config, ConfigError};
-pub use proxy::{Proxy, StartError};
+pub use proxy::{Proxy, ReloadError, StartError};

@@ -1,7 +1,5 @@
 //! The `throughline` program.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    throughline::program()
 }

@@ -85,12 +85,9 @@ impl fmt::Display for Address {
 /// What has been found out about the configured servers.
 pub(crate) trait Findings {
     fn addresses_of(&self, host: &str) -> &[IpAddr];
-    fn passes_probes(&self, server: &Arc<Server>) -> bool;
-
-    /// Whether an operator has taken out this address of this entry in `servers`.
-    fn is_drained(&self, _upstream: &str, _entry: &ServerAddress, _address: &Address) -> bool {
-        false
-    }
+    fn passes_probes(&self, upstream: &str, server: &Arc<Server>) -> bool;
+    /// Whether an operator has taken out this entry of `servers`, or this address.
+    fn is_drained(&self, upstream: &str, server: &str) -> bool;
 }
 
 impl Snapshot {
@@ -188,14 +185,13 @@ impl Snapshot {
                             misframed: AtomicBool::new(false),
                         })
                     });
-                let passes_probes = upstream.health.is_none() || findings.passes_probes(&server);
+                let passes_probes =
+                    upstream.health.is_none() || findings.passes_probes(&upstream.name, &server);
                 members.push(Member {
                     settings: settings.clone(),
-                    drained: findings.is_drained(
-                        &upstream.name,
-                        &settings.address,
-                        &server.address,
-                    ),
+                    drained: [&settings.address.to_string(), &server.label]
+                        .iter()
+                        .any(|name| findings.is_drained(&upstream.name, name)),
                     server,
                     passes_probes,
                 });

@@ -2,11 +2,17 @@
 //!
 //! Sockets and the clock are behind [`Network`], so the simulation runs this same code.
 
+mod containment;
+#[cfg(test)]
+mod tests;
+
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+pub(crate) use containment::Panics;
 
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
@@ -54,6 +60,7 @@ pub(crate) struct Worker<N> {
     engine: Engine,
     clients: Clients,
     scratch: Box<[u8]>,
+    panics: Option<Panics>,
 }
 
 impl<N: Network> Worker<N> {
@@ -62,6 +69,7 @@ impl<N: Network> Worker<N> {
             engine: Engine::new(index, snapshot, network.now(), seed),
             clients: Clients::new(Arc::clone(&snapshot.config)),
             scratch: vec![0; BACKEND_READ].into(),
+            panics: None,
             network,
         }
     }
@@ -72,10 +80,18 @@ impl<N: Network> Worker<N> {
         self.engine.now()
     }
 
+    pub(crate) fn now(&self) -> Instant {
+        self.engine.now()
+    }
+
     pub(crate) fn handle_snapshot(&mut self, snapshot: &Snapshot) {
         self.engine.configure(snapshot);
         self.clients
             .configure(Arc::clone(&snapshot.config), self.engine.now());
+    }
+
+    pub(crate) fn handle_listener_change(&mut self, old: &Rc<Listener>, new: &Rc<Listener>) {
+        self.engine.replace_listener(old, new);
     }
 
     pub(crate) fn handle_drain(&mut self) {
@@ -91,10 +107,16 @@ impl<N: Network> Worker<N> {
         refusal: Option<Refusal>,
     ) {
         let session = self.engine.open_session(peer, listener);
-        self.clients.accept(session, refusal, &mut self.engine);
-        if self.network.attach(Peer::Client(session), socket).is_err() {
-            self.close_client(session);
-        }
+        self.guard(Peer::Client(session), |worker| {
+            worker.clients.accept(session, refusal, &mut worker.engine);
+            if worker
+                .network
+                .attach(Peer::Client(session), socket)
+                .is_err()
+            {
+                worker.close_client(session);
+            }
+        });
     }
 
     pub(crate) fn handle_handover(&mut self, handover: Handover, socket: Option<N::Socket>) {
@@ -109,14 +131,16 @@ impl<N: Network> Worker<N> {
     }
 
     pub(crate) fn handle_ready(&mut self, peer: Peer) {
-        match peer {
-            Peer::Client(session) => self.read_client(session),
-            Peer::Backend(link) => self.read_backend(link),
-        }
+        self.guard(peer, |worker| match peer {
+            Peer::Client(session) => worker.read_client(session),
+            Peer::Backend(link) => worker.read_backend(link),
+        });
     }
 
     /// Acts on the deadlines that have passed, and writes all that this turn has produced.
     pub(crate) fn finish_turn(&mut self) -> Instant {
+        #[cfg(test)]
+        tests::in_turn();
         self.engine.handle_alarms();
         self.clients.handle_alarms(&mut self.engine);
         // Reading may have taken a while, and requests are timed from when they are written.
@@ -128,7 +152,7 @@ impl<N: Network> Worker<N> {
                 self.carry_out(command);
             }
             while let Some(session) = self.engine.poll_woken() {
-                self.serve_client(session);
+                self.guard(Peer::Client(session), |worker| worker.serve_client(session));
             }
         }
         self.engine.now()
@@ -176,12 +200,13 @@ impl<N: Network> Worker<N> {
             return;
         }
         match self.network.read(peer, &mut self.scratch[..WINDOW]) {
-            Ok(count) => self.clients.handle_read(
-                session,
-                &self.scratch[..count],
-                || false,
-                &mut self.engine,
-            ),
+            Ok(count) => {
+                let bytes = &self.scratch[..count];
+                self.clients
+                    .handle_read(session, bytes, || false, &mut self.engine);
+                #[cfg(test)]
+                tests::after_read(bytes);
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.close_client(session),
         }
@@ -195,6 +220,8 @@ impl<N: Network> Worker<N> {
             if length == 0 {
                 break;
             }
+            #[cfg(test)]
+            tests::before_write(output);
             match self.network.write(peer, output) {
                 Ok(count) => {
                     self.clients
@@ -238,7 +265,11 @@ impl<N: Network> Worker<N> {
         }
         match self.network.read(peer, &mut self.scratch) {
             Ok(0) => self.engine.handle_end(link, None),
-            Ok(count) => self.engine.handle_read(link, &self.scratch[..count]),
+            Ok(count) => {
+                self.engine.handle_read(link, &self.scratch[..count]);
+                #[cfg(test)]
+                tests::after_read(&self.scratch[..count]);
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => self.engine.handle_end(link, Some(error)),
         }
@@ -271,7 +302,9 @@ impl<N: Network> Worker<N> {
                     self.engine.handle_connected(link, Err(error));
                 }
             }
-            Command::Write(link) => self.write_backend(link),
+            Command::Write(link) => {
+                self.guard(Peer::Backend(link), |worker| worker.write_backend(link))
+            }
             Command::Read(link) => self.network.retry(Peer::Backend(link)),
             Command::QuickAck(link) => self.network.quick_ack(link),
             Command::Shutdown(link) => self.network.shutdown(Peer::Backend(link)),

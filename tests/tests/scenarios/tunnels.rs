@@ -15,7 +15,7 @@ fn handshake() -> String {
     )
 }
 
-fn tunnel(proxy: &Proxy, backend: &Backend) -> (Client, Exchange) {
+pub(crate) fn tunnel(proxy: &Proxy, backend: &Backend) -> (Client, Exchange) {
     let mut client = proxy.send(handshake());
     let server = backend.expect_head("GET /socket");
     server.send(SWITCH);

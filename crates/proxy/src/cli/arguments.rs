@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::Failure;
 use super::source::Source;
+use crate::daemon::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -13,16 +13,21 @@ Examples:
   throughline --listen 127.0.0.1:8080 --to 127.0.0.1:3000 127.0.0.1:3001
   throughline check proxy.toml
   throughline --config proxy.toml
+  throughline reload
 
-SIGTERM or Ctrl-C lets the requests in flight finish; a second one stops at once.";
+SIGTERM or Ctrl-C lets the requests in flight finish; a second one stops at once.
+SIGHUP reloads, SIGUSR1 reopens the access log, and SIGUSR2 upgrades.";
 
 #[derive(Parser)]
-#[command(version, about, after_help = EXAMPLES, subcommand_precedence_over_arg = true)]
+#[command(name = "throughline", version, about, after_help = EXAMPLES, subcommand_precedence_over_arg = true)]
 pub(super) struct Arguments {
     #[command(subcommand)]
     pub(super) command: Option<Command>,
     #[command(flatten)]
     pub(super) source: Source,
+    /// Where to put the control socket [default: in the runtime directory]
+    #[arg(long, value_name = "SOCKET")]
+    pub(super) control: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -31,6 +36,71 @@ pub(super) enum Command {
     Check(Check),
     /// Run the proxy before two built-in backends on loopback, and print what to try
     Demo,
+    /// Write a starter configuration, and print a systemd unit that runs it
+    Init {
+        /// Where to write it; a file that exists is left as it is
+        #[arg(default_value = "proxy.toml")]
+        file: PathBuf,
+    },
+    /// Show the servers of a running proxy: their health, load and pipelining
+    Status {
+        /// Print JSON, as /status does
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Have a running proxy read its configuration again; fails if it refuses the file
+    Reload(Target),
+    /// Replace a running proxy with the binary now at its path, keeping its sockets
+    Upgrade(Target),
+    /// Give a server no new requests
+    Drain {
+        #[command(flatten)]
+        server: Server,
+        /// Return only when the server has no request or tunnel left
+        #[arg(long)]
+        wait: bool,
+        /// Drain it even if its upstream has no other server in use
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Put a drained server back in use
+    Undrain {
+        #[command(flatten)]
+        server: Server,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, in roff
+    Man,
+}
+
+// Which running proxy is meant. With one running, nothing need be said.
+#[derive(Args)]
+pub(super) struct Target {
+    /// The proxy that was started with this configuration file
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// The proxy with this control socket
+    #[arg(long, value_name = "SOCKET")]
+    pub(super) control: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(super) struct Server {
+    /// An entry of `servers`, or one address that an entry resolves to
+    pub(super) server: String,
+    /// Only in this upstream [default: in each that has the server]
+    #[arg(short, long, value_name = "NAME")]
+    pub(super) upstream: Option<String>,
 }
 
 #[derive(Args)]

@@ -2,9 +2,9 @@
 
 mod arguments;
 mod demo;
-mod failure;
-mod log;
-mod serve;
+mod init;
+mod manual;
+mod remote;
 mod source;
 
 use std::fmt::Display;
@@ -12,33 +12,68 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-use throughline::Proxy;
 
 use arguments::{Arguments, Command};
-use failure::Failure;
+use remote::Remote;
 
-pub(crate) fn main() -> ExitCode {
-    let Arguments { command, source } = Arguments::parse();
-    let outcome = match command {
-        None => source
-            .load()
-            .and_then(|(config, _)| serve::serve(config.log_level(), || Proxy::start(config))),
-        Some(Command::Check(check)) => check.source(source).and_then(|source| {
-            let (_, origin) = source.load()?;
-            print(format_args!("{origin}: the configuration is valid"));
-            Ok(())
-        }),
-        Some(Command::Demo) if source.is_given() => Err(Failure::Usage(
-            "demo takes no --config, --listen or --to".into(),
-        )),
-        Some(Command::Demo) => demo::run(),
-    };
-    match outcome {
+use crate::Proxy;
+use crate::daemon::{self, Failure, Request};
+
+/// The `throughline` program. It is no part of the library's interface.
+pub fn main() -> ExitCode {
+    match run(Arguments::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             failure.report();
             ExitCode::from(failure.exit_code())
         }
+    }
+}
+
+fn run(
+    Arguments {
+        command,
+        source,
+        control,
+    }: Arguments,
+) -> Result<(), Failure> {
+    let control = control.as_deref();
+    let remote = |target| Remote::find(target, &source, control);
+    let Some(command) = command else {
+        return daemon::run(control, || source.load(), Proxy::start_with);
+    };
+    match command {
+        Command::Check(check) => {
+            let (_, origin) = check.source(source)?.load()?;
+            print(format_args!("{origin}: the configuration is valid"));
+            Ok(())
+        }
+        Command::Status { json, target } => remote(target)?.status(json),
+        Command::Reload(target) => remote(target)?.order(&Request::Reload),
+        Command::Upgrade(target) => remote(target)?.order(&Request::Upgrade),
+        Command::Drain {
+            server,
+            wait,
+            force,
+            target,
+        } => remote(target)?.drain(server, force, wait),
+        Command::Undrain { server, target } => remote(target)?.order(&Request::Undrain {
+            server: server.server,
+            upstream: server.upstream,
+        }),
+        Command::Demo if source.is_given() => Err(Failure::Usage(
+            "demo takes no --config, --listen or --to".into(),
+        )),
+        Command::Demo => demo::run(control),
+        _ if source.is_given() || control.is_some() => Err(Failure::Usage(
+            "this command takes no --config, --listen, --to or --control".into(),
+        )),
+        Command::Init { file } => init::run(&file),
+        Command::Completions { shell } => {
+            print(manual::completions(shell));
+            Ok(())
+        }
+        Command::Man => manual::page().map(print),
     }
 }
 

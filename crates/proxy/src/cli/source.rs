@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use throughline::Config;
 
-use super::Failure;
+use crate::Config;
+use crate::daemon::{Failure, Origin};
 
 const DEFAULT_FILES: [&str; 2] = ["./proxy.toml", "/etc/throughline/proxy.toml"];
 
@@ -34,13 +34,21 @@ impl Source {
         self.config.is_some() || !self.listen.is_empty()
     }
 
-    /// Returns the configuration, and words for where it came from.
-    pub(super) fn load(&self) -> Result<(Config, String), Failure> {
+    pub(super) fn origin(&self) -> Result<Origin, Failure> {
         if !self.listen.is_empty() {
-            return Ok((self.load_flags()?, "--listen and --to".into()));
+            return Ok(Origin::Flags(self.listen.join(" ")));
         }
         let path = self.config.as_deref().map_or_else(|| default_file(), Ok)?;
-        Ok((Config::load(path)?, path.display().to_string()))
+        Ok(Origin::File(path.into()))
+    }
+
+    pub(super) fn load(&self) -> Result<(Config, Origin), Failure> {
+        let origin = self.origin()?;
+        let config = match &origin {
+            Origin::File(path) => Config::load(path)?,
+            Origin::Flags(_) | Origin::Demo => self.load_flags()?,
+        };
+        Ok((config, origin))
     }
 
     /// The flags go through the same reader as a file, so they get the same defaults and checks.

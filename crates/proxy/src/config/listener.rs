@@ -9,14 +9,12 @@ pub(super) fn listeners(list: &Setting) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for table in list.items()? {
         keys!(table => address, trusted_proxies, proxy_protocol_from; unsupported tls);
-        if !proxy_protocol_from.items()?.is_empty() {
-            return Err(proxy_protocol_from.unsupported("the PROXY protocol"));
-        }
         let own = address::listen(&address)?;
         ensure_free(&address, &own, &listeners)?;
         listeners.push(Listener {
             address: own,
             trusted_proxies: trusted_proxies.list(address::network)?,
+            proxy_protocol_from: proxy_protocol_from.list(address::network)?,
         });
     }
     if listeners.is_empty() {

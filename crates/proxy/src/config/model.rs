@@ -4,7 +4,7 @@
 //! are at most a year and sizes at most a pebibyte, so sums of them cannot overflow.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -81,6 +81,23 @@ pub(crate) struct Listener {
     pub(crate) address: ListenAddress,
     /// Peers whose `X-Forwarded-*` and `Forwarded` fields are believed.
     pub(crate) trusted_proxies: Vec<IpNet>,
+    /// Peers whose connections must begin with a PROXY header.
+    pub(crate) proxy_protocol_from: Vec<IpNet>,
+}
+
+impl Listener {
+    pub(crate) fn trusts(&self, peer: IpAddr) -> bool {
+        is_within(&self.trusted_proxies, peer)
+    }
+
+    pub(crate) fn expects_proxy_header(&self, peer: IpAddr) -> bool {
+        is_within(&self.proxy_protocol_from, peer)
+    }
+}
+
+fn is_within(networks: &[IpNet], peer: IpAddr) -> bool {
+    let peer = peer.to_canonical();
+    networks.iter().any(|network| network.contains(&peer))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use throughline_parser::Known;
 use tracing::level_filters::LevelFilter;
 
 use super::quantity::delay;
@@ -86,18 +87,17 @@ fn access_log(setting: &Setting) -> Result<AccessLog> {
 }
 
 fn request_id_field(setting: &Setting) -> Result<Option<String>> {
-    /// The fields that frame, route or authorise a message, and those that the proxy writes itself.
-    const TAKEN: &str = "authorization connection content-length cookie expect forwarded host \
-        keep-alive proxy-authorization proxy-connection te trailer transfer-encoding upgrade via \
-        x-forwarded-for x-forwarded-host x-forwarded-proto";
+    /// Fields that the parser has no use for, and that an ID must not replace either.
+    const CREDENTIALS: [&str; 2] = ["authorization", "cookie"];
     if setting.as_boolean() == Some(false) {
         return Ok(None);
     }
     let what = r#"a field name such as "X-Request-Id", or false"#;
     let name = setting.text(what, |text| words::is_token(text).then_some(text))?;
-    if TAKEN
-        .split(' ')
-        .any(|taken| taken.eq_ignore_ascii_case(name))
+    let lower = name.to_ascii_lowercase();
+    if Known::of(name.as_bytes()) != Known::Other
+        || lower.starts_with("x-forwarded-")
+        || CREDENTIALS.contains(&lower.as_str())
     {
         return Err(setting.expected("a field that has no other meaning in HTTP"));
     }

@@ -4,14 +4,26 @@
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
 
-use super::{dns, probe};
-use crate::config::{HealthCheck, ServerAddress};
+use super::{Memory, Roster, dns, probe};
+use crate::config::{Config, HealthCheck, ServerAddress};
 use crate::net::{Letter, Mailbox};
 use crate::snapshot::{Findings, Server, Snapshot};
+
+/// How long a configuration waits for its names, so that its first requests find their servers.
+const FIRST_LOOK_UP: Duration = Duration::from_secs(2);
+
+/// What the operator wants. Dropping it tells the sender that the workers have been told.
+pub(super) struct Order {
+    pub(super) config: Arc<Config>,
+    pub(super) drained: Roster,
+    pub(super) _receipt: std::sync::mpsc::Sender<()>,
+}
 
 pub(super) enum Finding {
     Resolved {
@@ -36,6 +48,8 @@ pub(super) struct Fleet {
 pub(crate) struct Knowledge {
     names: HashMap<String, Name>,
     probes: Vec<Probe>,
+    /// Its `failing` stands in for probes that have not begun, and only until the first order.
+    memory: Memory,
 }
 
 struct Name {
@@ -55,58 +69,77 @@ struct Probe {
 struct Task(JoinHandle<()>);
 
 impl Fleet {
-    pub(super) fn new(snapshot: watch::Sender<Arc<Snapshot>>, mailboxes: Arc<[Mailbox]>) -> Self {
+    pub(super) fn new(
+        snapshot: watch::Sender<Arc<Snapshot>>,
+        mailboxes: Arc<[Mailbox]>,
+        knowledge: Knowledge,
+    ) -> Self {
         let (reporter, findings) = mpsc::channel(64);
         Self {
             snapshot,
             mailboxes,
-            knowledge: Knowledge::default(),
+            knowledge,
             reporter,
             findings,
         }
     }
 
-    /// Runs for ever, and drops `unsettled` as soon as every name has had an answer.
-    pub(super) async fn run<T>(mut self, unsettled: T) {
-        let mut unsettled = Some(unsettled);
+    /// Runs until nobody can send an order any more.
+    pub(super) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        // The configuration in force goes on being looked after while the next waits for its names.
+        let mut waiting: Option<(Order, Instant)> = None;
         loop {
-            let snapshot = Arc::clone(&self.snapshot.borrow());
-            self.follow_names(&snapshot);
-            self.follow_servers(&snapshot);
-            unsettled.take_if(|_| {
-                self.knowledge
-                    .names
-                    .values()
-                    .all(|name| name.addresses.is_some())
+            let mut config = Arc::clone(&self.snapshot.borrow().config);
+            let next = waiting.as_ref().map(|(order, _)| &*order.config);
+            self.follow_names(
+                hosts(&config)
+                    .chain(next.into_iter().flat_map(hosts))
+                    .collect(),
+            );
+            let due = waiting.as_ref().map(|(order, deadline)| {
+                let is_known = |host| self.knowledge.names[host].addresses.is_some();
+                if hosts(&order.config).all(is_known) {
+                    Instant::now()
+                } else {
+                    *deadline
+                }
             });
-
-            let Some(finding) = self.findings.recv().await else {
-                return;
-            };
-            self.knowledge.add(finding);
+            let mut carried_out = None;
+            tokio::select! {
+                Some(finding) = self.findings.recv() => self.knowledge.add(finding),
+                order = orders.recv(), if due.is_none() => {
+                    let Some(order) = order else { return };
+                    waiting = Some((order, Instant::now() + FIRST_LOOK_UP));
+                    continue;
+                }
+                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {
+                    carried_out = waiting.take();
+                }
+            }
             while let Ok(finding) = self.findings.try_recv() {
                 self.knowledge.add(finding);
             }
-            let next = Arc::new(snapshot.next(Arc::clone(&snapshot.config), &self.knowledge));
-            for mailbox in self.mailboxes.iter() {
-                mailbox.post(Letter::Snapshot(Arc::clone(&next)));
+            if let Some((order, _)) = &carried_out {
+                config = Arc::clone(&order.config);
+                self.knowledge.memory.drained = order.drained.clone();
             }
-            self.snapshot.send_replace(next);
+            self.publish(config);
+            if carried_out.is_some() {
+                self.knowledge.memory.failing = Roster::default();
+            }
         }
     }
 
-    fn follow_names(&mut self, snapshot: &Snapshot) {
-        let servers = snapshot
-            .config
-            .upstreams
-            .iter()
-            .flat_map(|upstream| &upstream.servers);
-        let hosts: HashSet<&String> = servers
-            .filter_map(|server| match &server.address {
-                ServerAddress::Name { host, .. } => Some(host),
-                ServerAddress::Tcp(_) | ServerAddress::Unix(_) => None,
-            })
-            .collect();
+    fn publish(&mut self, config: Arc<Config>) {
+        let next = Arc::new(self.snapshot.borrow().next(config, &self.knowledge));
+        for mailbox in self.mailboxes.iter() {
+            mailbox.post(Letter::Snapshot(Arc::clone(&next)));
+        }
+        self.follow_servers(&next);
+        self.snapshot.send_replace(next);
+    }
+
+    fn follow_names(&mut self, hosts: HashSet<&String>) {
         self.knowledge.names.retain(|host, _| hosts.contains(host));
         for host in hosts {
             self.knowledge
@@ -150,7 +183,25 @@ impl Fleet {
     }
 }
 
+fn hosts(config: &Config) -> impl Iterator<Item = &String> {
+    let servers = config
+        .upstreams
+        .iter()
+        .flat_map(|upstream| &upstream.servers);
+    servers.filter_map(|server| match &server.address {
+        ServerAddress::Name { host, .. } => Some(host),
+        ServerAddress::Tcp(_) | ServerAddress::Unix(_) => None,
+    })
+}
+
 impl Knowledge {
+    pub(crate) fn recalling(memory: Memory) -> Self {
+        Self {
+            memory,
+            ..Self::default()
+        }
+    }
+
     fn add(&mut self, finding: Finding) {
         match finding {
             Finding::Resolved { host, addresses } => {
@@ -179,11 +230,19 @@ impl Findings for Knowledge {
             .unwrap_or_default()
     }
 
-    fn passes_probes(&self, server: &Arc<Server>) -> bool {
-        !self
+    fn passes_probes(&self, upstream: &str, server: &Arc<Server>) -> bool {
+        match self
             .probes
             .iter()
-            .any(|probe| !probe.passes && Arc::ptr_eq(&probe.server, server))
+            .find(|probe| Arc::ptr_eq(&probe.server, server))
+        {
+            Some(probe) => probe.passes,
+            None => !self.memory.failing.contains(upstream, &server.label),
+        }
+    }
+
+    fn is_drained(&self, upstream: &str, server: &str) -> bool {
+        self.memory.drained.contains(upstream, server)
     }
 }
 

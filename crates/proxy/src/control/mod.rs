@@ -5,74 +5,124 @@ mod admin;
 mod dns;
 mod fleet;
 mod probe;
+mod roster;
 pub(crate) mod status;
 
 use std::io;
 use std::net::TcpListener;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use tokio::sync::{oneshot, watch};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
-use fleet::Fleet;
 pub(crate) use fleet::Knowledge;
+use fleet::{Fleet, Order};
+pub(crate) use roster::{Memory, Roster};
 
+use crate::config::Config;
 use crate::net::Mailbox;
 use crate::snapshot::Snapshot;
 
-/// How long the start waits for names, so that the first requests find their servers.
-const FIRST_LOOK_UP: Duration = Duration::from_secs(2);
-
 /// The control thread, which runs until this is dropped.
 pub(crate) struct Control {
-    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    pub(crate) snapshots: watch::Receiver<Arc<Snapshot>>,
+    mailboxes: Arc<[Mailbox]>,
+    runtime: Handle,
+    /// The tasks that accept on the admin endpoint, and a channel that closes when they have ended.
+    admin: Option<(JoinSet<()>, mpsc::Receiver<()>)>,
+    /// At most one order is under way, since giving one blocks.
+    running: Option<(UnboundedSender<Order>, JoinHandle<()>)>,
 }
 
+/// Sockets for the admin endpoint that are ready to be served.
+pub(crate) struct AdminSockets(Vec<tokio::net::TcpListener>);
+
 impl Control {
-    /// Returns once the workers have been told the first answer for every name.
     pub(crate) fn start(
         snapshot: Arc<Snapshot>,
         mailboxes: Arc<[Mailbox]>,
-        admin: Option<TcpListener>,
+        knowledge: Knowledge,
     ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
+        let handle = runtime.handle().clone();
         let (publisher, snapshots) = watch::channel(snapshot);
-        if let Some(listener) = admin {
-            let _inside = runtime.enter();
-            listener.set_nonblocking(true)?;
-            runtime.spawn(admin::serve(
-                tokio::net::TcpListener::from_std(listener)?,
-                snapshots,
-                Arc::clone(&mailboxes),
-            ));
-        }
-        let (stop, stopped) = oneshot::channel();
-        let (unsettled, settled) = mpsc::channel::<()>();
+        let (orders, inbox) = unbounded_channel();
+        let fleet = Fleet::new(publisher, Arc::clone(&mailboxes), knowledge);
         let thread = thread::Builder::new()
             .name("control".into())
-            .spawn(move || {
-                runtime.block_on(async {
-                    tokio::select! {
-                        () = Fleet::new(publisher, mailboxes).run(unsettled) => {}
-                        _ = stopped => {}
-                    }
-                });
-            })?;
-        // Whether the fleet lets go of its end or the time runs out, the start goes on.
-        let _ = settled.recv_timeout(FIRST_LOOK_UP);
+            .spawn(move || runtime.block_on(fleet.run(inbox)))?;
         Ok(Self {
-            running: Some((stop, thread)),
+            snapshots,
+            mailboxes,
+            runtime: handle,
+            admin: None,
+            running: Some((orders, thread)),
         })
+    }
+
+    /// Returns once the workers have been sent a snapshot with these. That waits a little for the
+    /// first answer about each new name.
+    pub(crate) fn publish(&self, config: &Arc<Config>, drained: &Roster) {
+        let (_receipt, done) = mpsc::channel();
+        let order = Order {
+            config: Arc::clone(config),
+            drained: drained.clone(),
+            _receipt,
+        };
+        if self
+            .running
+            .as_ref()
+            .is_some_and(|(orders, _)| orders.send(order).is_ok())
+        {
+            let _ = done.recv();
+        }
+    }
+
+    /// The part of moving the admin endpoint that can fail.
+    pub(crate) fn prepare_admin(&self, listeners: Vec<TcpListener>) -> io::Result<AdminSockets> {
+        let _inside = self.runtime.enter();
+        let listeners = listeners.into_iter().map(tokio::net::TcpListener::from_std);
+        listeners.collect::<io::Result<_>>().map(AdminSockets)
+    }
+
+    /// Serves the admin endpoint on these sockets and no others.
+    pub(crate) fn serve_admin(&mut self, AdminSockets(listeners): AdminSockets) {
+        self.close_admin();
+        let (mut tasks, (alive, ended)) = (JoinSet::new(), mpsc::channel());
+        for listener in listeners {
+            let serving = admin::serve(
+                listener,
+                self.snapshots.clone(),
+                Arc::clone(&self.mailboxes),
+            );
+            let alive = alive.clone();
+            let task = async move {
+                let _alive = alive;
+                serving.await;
+            };
+            tasks.spawn_on(task, &self.runtime);
+        }
+        self.admin = Some((tasks, ended));
+    }
+
+    /// Accepts no more on the admin endpoint. Requests that are under way there go on.
+    pub(crate) fn close_admin(&mut self) {
+        if let Some((tasks, ended)) = self.admin.take() {
+            drop(tasks);
+            let _ = ended.recv();
+        }
     }
 }
 
 impl Drop for Control {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.running.take() {
-            drop(stop);
+        if let Some((orders, thread)) = self.running.take() {
+            drop(orders);
             // A panic there has been reported already.
             let _ = thread.join();
         }

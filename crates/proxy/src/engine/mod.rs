@@ -15,6 +15,7 @@ mod exchange;
 mod link;
 mod plan;
 mod pool;
+mod recovery;
 mod session;
 mod survey;
 mod upstream;

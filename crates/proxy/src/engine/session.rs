@@ -66,10 +66,7 @@ impl Engine {
         let session = self.sessions.insert(Session {
             peer,
             peer_text: AddressText::new(peer),
-            trusted: listener
-                .trusted_proxies
-                .iter()
-                .any(|network| network.contains(&peer)),
+            trusted: listener.trusts(peer),
             listener,
             held: 0,
             front: None,
@@ -80,6 +77,17 @@ impl Engine {
         self.stats.clients.set(self.sessions.len());
         self.stats.accepted.add(1);
         session
+    }
+
+    /// Puts the sessions that came through `old` on the terms of `new`, from their next request.
+    pub(crate) fn replace_listener(&mut self, old: &Rc<Listener>, new: &Rc<Listener>) {
+        let all = self.sessions.iter();
+        let affected = all.filter(|(_, session)| Rc::ptr_eq(&session.listener, old));
+        for id in affected.map(|(id, _)| id).collect::<Vec<_>>() {
+            let session = &mut self.sessions[id];
+            session.trusted = new.trusts(session.peer);
+            session.listener = Rc::clone(new);
+        }
     }
 
     /// Ends a session whose exchanges have all been finished or abandoned.

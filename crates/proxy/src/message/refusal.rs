@@ -21,6 +21,8 @@ pub(crate) enum Refusal {
     ConnectionLost,
     BadResponse,
     ResponseTimeout,
+    ProxyHeader,
+    Panic,
 }
 
 /// The words for one [`Refusal`].
@@ -36,7 +38,7 @@ pub(crate) struct Verdict {
 
 impl Refusal {
     /// The values of the `reason` label.
-    pub(crate) const REASONS: [&str; 17] = [
+    pub(crate) const REASONS: [&str; 19] = [
         "malformed",
         "target_too_long",
         "head_too_large",
@@ -54,6 +56,8 @@ impl Refusal {
         "bad_response",
         "response_timeout",
         "truncated",
+        "proxy_header",
+        "panic",
     ];
 
     #[rustfmt::skip]
@@ -84,6 +88,8 @@ impl Refusal {
             Self::ConnectionLost => (502, "connection_lost", "connection_terminated", "the connection to the server ended before the response"),
             Self::BadResponse => (502, "bad_response", "http_protocol_error", "the server's response was malformed"),
             Self::ResponseTimeout => (504, "response_timeout", "http_response_timeout", "the server did not respond in time"),
+            Self::ProxyHeader => (400, "proxy_header", REQUEST, "the PROXY header was missing or malformed"),
+            Self::Panic => (500, "panic", "proxy_internal_error", "the proxy failed while handling the response"),
         };
         let reason = Self::REASONS.iter().position(|known| *known == reason).unwrap_or_default();
         Verdict { status, cause, proxy_error, reason }

@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
 use socket2::{SockAddr, Socket};
-use tracing::warn;
+use tracing::{error, warn};
 
+use super::bell::{Bell, Ring};
+use super::lobby::Lobby;
 use super::reserve::Reserve;
 use super::sockets::{Sockets, Stream};
 use super::sys::Watched;
@@ -31,7 +33,7 @@ const REST: Duration = Duration::from_millis(50);
 
 /// The count of client connections across all workers.
 pub(crate) struct Capacity {
-    limit: usize,
+    limit: AtomicUsize,
     served: Arc<AtomicUsize>,
     turned_away: Arc<AtomicUsize>,
     reserve: Reserve,
@@ -40,8 +42,24 @@ pub(crate) struct Capacity {
 /// One connection's part in such a count.
 pub(super) struct Seat(Arc<AtomicUsize>);
 
+/// A listening socket, and the terms for the clients that come through it.
+pub(crate) struct Post {
+    pub(crate) socket: Arc<Socket>,
+    pub(crate) listener: Listener,
+}
+
+/// What is known about a new connection, on its way to the worker.
+pub(super) struct Arrival {
+    pub(super) peer: IpAddr,
+    listener: Rc<Listener>,
+    seat: Seat,
+    /// It is there only to be told this.
+    refusal: Option<Refusal>,
+}
+
 pub(super) struct Acceptor {
-    listeners: Vec<(Watched, Rc<Listener>)>,
+    listeners: Vec<(Watched<Arc<Socket>>, Rc<Listener>)>,
+    pub(super) lobby: Lobby,
     waker: Waker,
     capacity: Arc<Capacity>,
     pub(super) resting_until: Option<Instant>,
@@ -49,13 +67,41 @@ pub(super) struct Acceptor {
 }
 
 impl Capacity {
-    pub(crate) fn new(limit: usize) -> Self {
+    /// With room for nobody.
+    pub(crate) fn new() -> Self {
         Self {
-            limit,
+            limit: AtomicUsize::new(0),
             served: Arc::default(),
             turned_away: Arc::default(),
             reserve: Reserve::new(),
         }
+    }
+
+    /// Clients that are already connected stay, however low the limit goes.
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    /// A place to be served in, or else one to be refused in.
+    fn seat(&self) -> Option<(Seat, Option<Refusal>)> {
+        match Seat::take(&self.served, self.limit.load(Relaxed)) {
+            Some(seat) => Some((seat, None)),
+            None => Seat::take(&self.turned_away, TURNED_AWAY)
+                .map(|seat| (seat, Some(Refusal::TooManyClients))),
+        }
+    }
+}
+
+impl Arrival {
+    /// The last step of every connection that is accepted. The next byte is the client's first.
+    pub(super) fn enter(self, socket: Socket, worker: &mut Worker<Sockets>) {
+        let seat = Some(self.seat);
+        worker.handle_accept(
+            Stream { socket, seat },
+            self.peer,
+            self.listener,
+            self.refusal,
+        );
     }
 }
 
@@ -75,34 +121,50 @@ impl Drop for Seat {
 }
 
 impl Acceptor {
-    pub(super) fn new(waker: Waker, capacity: Arc<Capacity>) -> Self {
+    pub(super) fn new(bell: &Arc<Bell>, capacity: Arc<Capacity>, head_timeout: Duration) -> Self {
         Self {
             listeners: Vec::new(),
-            waker,
+            lobby: Lobby::new(Arc::clone(bell), head_timeout),
+            waker: bell.waker(Ring::Listener),
             capacity,
             resting_until: None,
             log: Throttle::default(),
         }
     }
 
-    pub(super) fn listen(&mut self, socket: Socket, listener: Listener) -> io::Result<()> {
-        self.listeners
-            .push((Watched::new(socket)?, Rc::new(listener)));
-        self.waker.wake_by_ref();
-        Ok(())
-    }
-
-    /// Closes the listeners, after taking on the clients that have already connected to them.
-    pub(super) fn close(&mut self, worker: &mut Worker<Sockets>) {
-        for (socket, listener) in std::mem::take(&mut self.listeners) {
+    /// Makes `posts` the places where clients are accepted. A socket that is no longer among them
+    /// is let go of, after taking on the clients that have already connected to it.
+    pub(super) fn listen(&mut self, posts: Vec<Post>, worker: &mut Worker<Sockets>) {
+        let mut leaving = std::mem::take(&mut self.listeners);
+        for Post { socket, listener } in posts {
+            let listener = Rc::new(listener);
+            let known = leaving
+                .iter()
+                .position(|(own, _)| Arc::ptr_eq(own.get_ref(), &socket));
+            let watched = match known.map(|at| leaving.swap_remove(at)) {
+                Some((watched, before)) => {
+                    worker.handle_listener_change(&before, &listener);
+                    Ok(watched)
+                }
+                None => Watched::shared(socket),
+            };
+            match watched {
+                Ok(watched) => self.listeners.push((watched, listener)),
+                Err(cause) => {
+                    error!(address = %listener.address, %cause, "cannot watch a listener")
+                }
+            }
+        }
+        for (socket, listener) in leaving {
             // Bounded, since a flood could refill the backlog for ever.
             for _ in 0..32 * BATCH {
                 let Ok((client, address)) = accept(socket.get_ref()) else {
                     break;
                 };
-                self.admit(client, &address, &listener, worker);
+                self.admit(client, &address, Rc::clone(&listener), worker);
             }
         }
+        self.waker.wake_by_ref();
     }
 
     pub(super) fn accept_ready(&mut self, worker: &mut Worker<Sockets>, now: Instant) {
@@ -123,7 +185,9 @@ impl Acceptor {
             return false;
         };
         match self.capacity.reserve.accept(|| accept(socket.get_ref())) {
-            Ok(Some((client, address))) => self.admit(client, &address, listener, worker),
+            Ok(Some((client, address))) => {
+                self.admit(client, &address, Rc::clone(listener), worker)
+            }
             Ok(None) => {
                 worker.count_refusal(Refusal::TooManyClients);
                 log(
@@ -147,33 +211,30 @@ impl Acceptor {
     }
 
     fn admit(
-        &self,
+        &mut self,
         socket: Socket,
         address: &SockAddr,
-        listener: &Rc<Listener>,
+        listener: Rc<Listener>,
         worker: &mut Worker<Sockets>,
     ) {
-        let Capacity {
-            limit,
-            served,
-            turned_away,
-            ..
-        } = &*self.capacity;
-        let (seat, refusal) = match Seat::take(served, *limit) {
-            Some(seat) => (Some(seat), None),
-            None => (
-                Seat::take(turned_away, TURNED_AWAY),
-                Some(Refusal::TooManyClients),
-            ),
-        };
-        if seat.is_none() {
+        let Some((seat, refusal)) = self.capacity.seat() else {
             return worker.count_refusal(Refusal::TooManyClients);
-        }
+        };
         // The client of a Unix socket is on this machine.
         let peer = address
             .as_socket()
             .map_or(IpAddr::V4(Ipv4Addr::LOCALHOST), |address| address.ip());
-        worker.handle_accept(Stream { socket, seat }, peer, Rc::clone(listener), refusal);
+        let arrival = Arrival {
+            peer,
+            listener,
+            seat,
+            refusal,
+        };
+        if arrival.listener.expects_proxy_header(peer) {
+            self.lobby.receive(socket, arrival, worker);
+        } else {
+            arrival.enter(socket, worker);
+        }
     }
 }
 

@@ -6,12 +6,14 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
+use super::lobby::GuestId;
 use crate::worker::Peer;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Ring {
     Socket(Peer),
     Listener,
+    Guest(GuestId),
     Mail,
 }
 

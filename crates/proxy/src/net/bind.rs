@@ -1,108 +1,222 @@
-//! Opens a listener's sockets, one for each worker.
+//! The listening sockets of one address, which outlive configurations and even processes.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
-use std::{fs, iter};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{self, Path};
+use std::sync::Arc;
 
-use socket2::{Domain, SockAddr, Socket, Type};
+use serde::{Deserialize, Serialize};
+use socket2::{Domain, Socket, Type};
+use tracing::warn;
 
-use crate::config::{ListenAddress, Listener};
+use super::SocketFile;
+use crate::config::ListenAddress;
 
 /// The kernel lowers this to `net.core.somaxconn`.
-const BACKLOG: i32 = 65_535;
+pub(super) const BACKLOG: i32 = 65_535;
 /// How much of a response the kernel takes ahead of what it can send. Keeping it small lets a slow
 /// client be told from one that has stopped, and bounds the kernel's memory for either.
 const UNSENT_LIMIT: u32 = 256 * 1024;
 
+/// A clone shares the sockets, which close when the last holder lets go.
+#[derive(Clone)]
 pub(crate) struct Binding {
     /// With the port that the kernel chose, if that was left to it.
-    pub(crate) listener: Listener,
-    pub(crate) sockets: Vec<Socket>,
-    pub(crate) _file: Option<SocketFile>,
+    pub(crate) address: ListenAddress,
+    pub(crate) provenance: Provenance,
+    /// Never empty. Each has a backlog of its own, so none may close while the address is served.
+    pub(crate) sockets: Vec<Arc<Socket>>,
+    pub(crate) file: Option<Arc<SocketFile>>,
 }
 
-/// A Unix socket's name, which goes when the proxy does.
-pub(crate) struct SocketFile(PathBuf);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Provenance {
+    /// Bound to the address as it was written.
+    Configured,
+    /// Bound to port 0.
+    AnyPort,
+    /// Bound by the service manager, which keeps it open whatever we do.
+    Activated,
+}
 
 impl Binding {
-    pub(crate) fn open(listener: &Listener, all: &[Listener], workers: usize) -> io::Result<Self> {
-        let mut listener = listener.clone();
-        let (sockets, file) = match &mut listener.address {
-            ListenAddress::Tcp(address) => {
-                // `[::]` takes IPv4 clients too, unless they have a listener of their own.
-                let is_ipv4_twin = |other: &Listener| matches!(other.address, ListenAddress::Tcp(other) if other.is_ipv4() && other.port() == address.port());
-                let only_v6 = all.iter().any(is_ipv4_twin);
-                (open_tcp(address, only_v6, workers)?, None)
+    /// Takes an address. `held` is what the proxy has already, which may overlap with it.
+    pub(crate) fn open(address: &ListenAddress, only_v6: bool, held: &[Self]) -> io::Result<Self> {
+        let (socket, file) = match address {
+            ListenAddress::Tcp(wanted) => {
+                // The first socket takes the port without `SO_REUSEPORT`, so it fails if anybody
+                // has it, another copy of the proxy included. Only then does it let others join.
+                // If we have the port ourselves, it takes no client from us before `begin`.
+                let joins = held.iter().any(|binding| binding.overlaps(*wanted));
+                let socket = bind_tcp(*wanted, only_v6, joins)?;
+                if !joins {
+                    socket.listen(BACKLOG)?;
+                    socket.set_reuse_port(true)?;
+                }
+                (socket, None)
             }
             ListenAddress::Unix(path) => {
-                let socket = open_unix(path)?;
-                let file = SocketFile(path.clone());
-                (
-                    iter::repeat_with(|| socket.try_clone())
-                        .take(workers)
-                        .collect::<io::Result<_>>()?,
-                    Some(file),
-                )
+                let (socket, file) = SocketFile::listen(path, None)?;
+                (socket, Some(Arc::new(file)))
             }
         };
         Ok(Self {
-            listener,
-            sockets,
-            _file: file,
+            address: address_of(&socket)?,
+            provenance: match address {
+                ListenAddress::Tcp(address) if address.port() == 0 => Provenance::AnyPort,
+                _ => Provenance::Configured,
+            },
+            sockets: vec![Arc::new(socket)],
+            file,
+        })
+    }
+
+    /// Takes over a socket that another process has opened.
+    pub(crate) fn adopt(socket: Socket, provenance: Provenance) -> io::Result<Self> {
+        if socket.r#type()? != Type::STREAM || !socket.is_listener()? {
+            return Err(io::Error::other("it is not a listening stream socket"));
+        }
+        socket.set_nonblocking(true)?;
+        let address = address_of(&socket)?;
+        let file = match &address {
+            ListenAddress::Tcp(_) => {
+                tune(&socket)?;
+                None
+            }
+            ListenAddress::Unix(_) if provenance == Provenance::Activated => None,
+            ListenAddress::Unix(path) => Some(Arc::new(SocketFile::borrowed(path))),
+        };
+        Ok(Self {
+            address,
+            provenance,
+            sockets: vec![Arc::new(socket)],
+            file,
+        })
+    }
+
+    /// Whether this is what a configuration means by `address`.
+    pub(crate) fn answers_to(&self, address: &ListenAddress) -> bool {
+        match (&self.address, address) {
+            (ListenAddress::Tcp(own), ListenAddress::Tcp(other)) if other.port() == 0 => {
+                self.provenance == Provenance::AnyPort && own.ip() == other.ip()
+            }
+            (ListenAddress::Unix(own), ListenAddress::Unix(other)) => {
+                path::absolute(own).ok() == path::absolute(other).ok()
+            }
+            (own, other) => own == other,
+        }
+    }
+
+    /// Whether it was opened on `[::]` with another choice about IPv4 clients, which is final.
+    pub(crate) fn differs_about_ipv4(&self, only_v6: bool) -> bool {
+        matches!(self.address, ListenAddress::Tcp(own) if own.ip().is_unspecified())
+            && self.provenance == Provenance::Configured
+            && self.sockets[0].only_v6().is_ok_and(|own| own != only_v6)
+    }
+
+    /// Listens, with a socket for each of `workers` where that can be had. From here on the kernel
+    /// queues clients on the new sockets, so the caller must be past all that can fail.
+    pub(crate) fn begin(&mut self, workers: usize) {
+        if let ListenAddress::Tcp(address) = self.address
+            && self.provenance != Provenance::Activated
+            && let Err(cause) = self.widen(address, workers)
+        {
+            warn!(%address, %cause, "cannot open a listening socket for each worker");
+        }
+    }
+
+    /// The sockets that one worker accepts from. Those that do not divide evenly are shared by all.
+    pub(crate) fn share(
+        &self,
+        worker: usize,
+        workers: usize,
+    ) -> impl Iterator<Item = &Arc<Socket>> {
+        let (dealt, shared) = self
+            .sockets
+            .split_at(self.sockets.len() / workers * workers);
+        dealt.iter().skip(worker).step_by(workers).chain(shared)
+    }
+
+    pub(crate) fn tcp_listeners(&self) -> io::Result<Vec<TcpListener>> {
+        let copy = |socket: &Arc<Socket>| socket.try_clone().map(TcpListener::from);
+        self.sockets.iter().map(copy).collect()
+    }
+
+    pub(crate) fn tcp_address(&self) -> Option<SocketAddr> {
+        match self.address {
+            ListenAddress::Tcp(address) => Some(address),
+            ListenAddress::Unix(_) => None,
+        }
+    }
+
+    fn widen(&mut self, address: SocketAddr, workers: usize) -> io::Result<()> {
+        self.sockets[0].listen(BACKLOG)?;
+        let only_v6 = address.is_ipv6() && self.sockets[0].only_v6()?;
+        while self.sockets.len() < workers {
+            let socket = bind_tcp(address, only_v6, true)?;
+            socket.listen(BACKLOG)?;
+            self.sockets.push(Arc::new(socket));
+        }
+        Ok(())
+    }
+
+    fn overlaps(&self, other: SocketAddr) -> bool {
+        self.tcp_address().is_some_and(|own| {
+            own.port() == other.port() && (own.ip().is_unspecified() || other.ip().is_unspecified())
         })
     }
 }
 
-fn open_tcp(address: &mut SocketAddr, only_v6: bool, workers: usize) -> io::Result<Vec<Socket>> {
-    let mut sockets = Vec::new();
-    for worker in 0..workers {
-        let socket = Socket::new(
-            Domain::for_address(*address),
-            Type::STREAM.nonblocking(),
-            None,
-        )?;
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(only_v6)?;
-        }
-        // Accepted sockets inherit these two.
-        socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_notsent_lowat(UNSENT_LIMIT)?;
-        // The first socket takes the port without `SO_REUSEPORT`, so it fails if anybody has it,
-        // another copy of the proxy included. Only then does it let the others join.
-        socket.set_reuse_port(worker > 0)?;
-        socket.bind(&(*address).into())?;
-        socket.listen(BACKLOG)?;
-        socket.set_reuse_port(true)?;
-        *address = socket.local_addr()?.as_socket().unwrap_or(*address);
-        sockets.push(socket);
+fn bind_tcp(address: SocketAddr, only_v6: bool, joins: bool) -> io::Result<Socket> {
+    let domain = Domain::for_address(address);
+    let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(joins)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(only_v6)?;
     }
-    Ok(sockets)
-}
-
-fn open_unix(path: &Path) -> io::Result<Socket> {
-    let address = SockAddr::unix(path)?;
-    let new = || Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None);
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    // A socket that nobody listens on was left by a process that did not end in good order.
-    if is_socket
-        && new()?
-            .connect(&address)
-            .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
-    {
-        fs::remove_file(path)?;
-    }
-    let socket = new()?;
-    socket.bind(&address)?;
-    socket.listen(BACKLOG)?;
+    tune(&socket)?;
+    socket.bind(&address.into())?;
     Ok(socket)
 }
 
-impl Drop for SocketFile {
-    fn drop(&mut self) {
-        // If it stays, the next start removes it.
-        let _ = fs::remove_file(&self.0);
+/// Accepted sockets inherit these.
+fn tune(listener: &Socket) -> io::Result<()> {
+    listener.set_tcp_nodelay(true)?;
+    listener.set_tcp_notsent_lowat(UNSENT_LIMIT)
+}
+
+fn address_of(socket: &Socket) -> io::Result<ListenAddress> {
+    let address = socket.local_addr()?;
+    let path = || address.as_pathname().map(Path::to_owned);
+    (address.as_socket().map(ListenAddress::Tcp))
+        .or_else(|| path().map(ListenAddress::Unix))
+        .ok_or_else(|| io::Error::new(ErrorKind::Unsupported, "it has neither a port nor a path"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_socket_has_a_worker_and_every_worker_as_many_sockets() {
+        let address = ListenAddress::Tcp(([127, 0, 0, 1], 0).into());
+        let mut binding = Binding::open(&address, false, &[]).unwrap();
+        for sockets in 1..=5 {
+            binding.begin(sockets);
+            assert_eq!(binding.sockets.len(), sockets);
+            for workers in 1..=6 {
+                let share = |worker| binding.share(worker, workers);
+                assert!((0..workers).all(|worker| share(worker).count() == share(0).count()));
+                for socket in &binding.sockets {
+                    assert!(
+                        (0..workers)
+                            .flat_map(share)
+                            .any(|its| Arc::ptr_eq(its, socket))
+                    );
+                }
+            }
+        }
     }
 }

@@ -1,22 +1,23 @@
 //! How other threads reach a worker.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
-use socket2::Socket;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::Post;
 use super::bell::{Bell, Ring};
 use super::sockets::Stream;
-use crate::config::Listener;
 use crate::engine::{Handover, PoolView};
 use crate::snapshot::Snapshot;
 
 pub(crate) enum Letter {
     Snapshot(Arc<Snapshot>),
-    /// Accept clients on this socket.
-    Listen(Socket, Listener),
+    /// Accept clients on these sockets and on no others.
+    Listen(Vec<Post>),
+    /// Answer, to show that the worker runs and has read its earlier letters.
+    RollCall(mpsc::Sender<()>),
     Handover(Box<Handover>, Option<Stream>),
     /// Say how the servers look from here. The permit bounds how many of these can wait.
     Survey(oneshot::Sender<Vec<PoolView>>, OwnedSemaphorePermit),
@@ -37,7 +38,20 @@ impl Mailbox {
         self.bell.ring(Ring::Mail);
     }
 
-    pub(super) fn take(&self) -> Option<Letter> {
+    pub(crate) fn take(&self) -> Option<Letter> {
         self.letters.pop()
     }
+}
+
+/// Blocks until every worker has acted on the letters that it has now. False if that takes longer
+/// than `patience`.
+pub(crate) fn call_roll(mailboxes: &[Mailbox], patience: Duration) -> bool {
+    let (began, (answer, answers)) = (Instant::now(), mpsc::channel());
+    for mailbox in mailboxes {
+        mailbox.post(Letter::RollCall(answer.clone()));
+    }
+    let time_left = || patience.saturating_sub(began.elapsed());
+    mailboxes
+        .iter()
+        .all(|_| answers.recv_timeout(time_left()).is_ok())
 }

@@ -2,14 +2,17 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
 use std::ops::Deref;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, fs, io, process};
 
 use socket2::Socket;
 use tokio::io::unix::AsyncFd;
 
 /// A socket that this thread's tokio runtime watches for readiness.
-pub(super) struct Watched(AsyncFd<Socket>);
+pub(super) struct Watched<S: AsRawFd = Socket>(AsyncFd<S>);
 
 impl Watched {
     pub(super) fn new(socket: Socket) -> io::Result<Self> {
@@ -23,10 +26,42 @@ impl Watched {
     }
 }
 
-impl Deref for Watched {
-    type Target = AsyncFd<Socket>;
+impl Watched<Arc<Socket>> {
+    /// Watches a socket that other threads may watch too.
+    pub(super) fn shared(socket: Arc<Socket>) -> io::Result<Self> {
+        // SAFETY: the socket owns its descriptor, and nobody can close or replace that while this
+        // reference, which `Watched` lends out only as a shared one, is among those counted.
+        Ok(Self(unsafe { AsyncFd::register(socket) }?))
+    }
+}
+
+impl<S: AsRawFd> Deref for Watched<S> {
+    type Target = AsyncFd<S>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
     }
+}
+
+/// The sockets that a service manager has passed to this process, as in sd_listen_fds(3). To be
+/// called before the process opens anything. Only the first call finds any.
+pub(crate) fn activated_sockets() -> io::Result<Vec<Socket>> {
+    const FIRST: RawFd = 3;
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
+    if number("LISTEN_PID") != Some(process::id()) || TAKEN.swap(true, Ordering::Relaxed) {
+        return Ok(Vec::new());
+    }
+    let take = |descriptor| {
+        if fs::symlink_metadata(format!("/proc/self/fd/{descriptor}")).is_err() {
+            let message = format!("LISTEN_FDS counts descriptor {descriptor}, which is not open");
+            return Err(io::Error::other(message));
+        }
+        // SAFETY: the descriptor is open, the environment says that it was passed to this very
+        // process to own, and `TAKEN` lets only one call have it.
+        let socket = unsafe { Socket::from_raw_fd(descriptor) };
+        socket.set_cloexec(true).map(|()| socket)
+    };
+    let count = number("LISTEN_FDS").unwrap_or(0);
+    (FIRST..).take(count as usize).map(take).collect()
 }

@@ -1,24 +1,29 @@
 //! A worker's thread: a tokio runtime of its own, and the one task that runs its turns.
 
+use std::any::Any;
 use std::future::{Future, poll_fn};
-use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use core_affinity::CoreId;
 use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
-use tracing::{error, warn};
+use tracing::warn;
 
 use super::accept::Acceptor;
-use super::bell::Ring;
+use super::bell::{Bell, Ring};
 use super::sockets::Sockets;
 use super::{Capacity, Letter, Mailbox};
 use crate::snapshot::Snapshot;
-use crate::worker::Worker;
+use crate::worker::{Panics, Worker};
+
+/// While draining, how long a new connection has to send its PROXY header.
+const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What a worker's thread is started with.
 pub(crate) struct WorkerThread {
@@ -29,10 +34,13 @@ pub(crate) struct WorkerThread {
     pub(crate) capacity: Arc<Capacity>,
 }
 
-struct EventLoop<'a> {
+struct EventLoop {
+    /// With the latest snapshot.
+    thread: WorkerThread,
     worker: Worker<Sockets>,
     acceptor: Acceptor,
-    mailbox: &'a Mailbox,
+    bell: Arc<Bell>,
+    panics: Panics,
     rings: Vec<Ring>,
     /// When to stop, once draining.
     end: Option<Instant>,
@@ -52,41 +60,57 @@ impl WorkerThread {
                 {
                     warn!(worker = self.index, cpu = id, "cannot pin the worker");
                 }
-                let mailbox = &self.mailboxes[self.index];
-                let sockets = Sockets::new(self.index, Arc::clone(&self.mailboxes));
-                let event_loop = EventLoop {
-                    worker: Worker::new(self.index, &self.snapshot, sockets, fastrand::u64(..)),
-                    acceptor: Acceptor::new(mailbox.bell.waker(Ring::Listener), self.capacity),
-                    mailbox,
-                    rings: Vec::new(),
-                    end: None,
-                };
-                drop(self.snapshot);
                 // The task shares its time fairly among the sockets itself: one read each in a turn.
-                runtime.block_on(unconstrained(event_loop.run()));
+                runtime.block_on(unconstrained(EventLoop::new(self).run()));
             })
+    }
+
+    fn new_worker(&self) -> Worker<Sockets> {
+        let sockets = Sockets::new(self.index, Arc::clone(&self.mailboxes));
+        let mut worker = Worker::new(self.index, &self.snapshot, sockets, fastrand::u64(..));
+        worker.contain_panics(self.panics());
+        worker
+    }
+
+    fn panics(&self) -> Panics {
+        Panics::new(self.index, Arc::clone(&self.snapshot.lifecycle))
     }
 }
 
-impl EventLoop<'_> {
+impl EventLoop {
+    fn new(thread: WorkerThread) -> Self {
+        let bell = Arc::clone(&thread.mailboxes[thread.index].bell);
+        let head_timeout = thread.snapshot.config.limits.head_timeout;
+        Self {
+            worker: thread.new_worker(),
+            acceptor: Acceptor::new(&bell, Arc::clone(&thread.capacity), head_timeout),
+            panics: thread.panics(),
+            rings: Vec::new(),
+            end: None,
+            bell,
+            thread,
+        }
+    }
+
     async fn run(mut self) {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now().into()));
         loop {
-            let now = self.turn();
-            if self
-                .end
-                .is_some_and(|end| end <= now || self.worker.client_count() == 0)
-            {
+            // All that a turn may have left inconsistent is in the worker, which is then replaced.
+            let now = panic::catch_unwind(AssertUnwindSafe(|| self.turn()))
+                .unwrap_or_else(|payload| self.start_afresh(&*payload));
+            let is_deserted = || self.worker.client_count() == 0 && self.acceptor.lobby.is_empty();
+            if self.end.is_some_and(|end| end <= now || is_deserted()) {
                 return self.worker.close_clients();
             }
             let alarms = [
                 self.worker.next_alarm(),
                 self.acceptor.resting_until,
+                self.acceptor.lobby.next_alarm(),
                 self.end,
             ];
             match alarms.into_iter().flatten().min() {
                 Some(alarm) if alarm <= now => tokio::task::yield_now().await,
-                _ if self.mailbox.bell.has_rung() => tokio::task::yield_now().await,
+                _ if self.bell.has_rung() => tokio::task::yield_now().await,
                 alarm => self.wait(timer.as_mut(), alarm).await,
             }
         }
@@ -99,7 +123,7 @@ impl EventLoop<'_> {
         {
             timer.as_mut().reset(alarm.into());
         }
-        poll_fn(|context| match self.mailbox.bell.poll_rung(context) {
+        poll_fn(|context| match self.bell.poll_rung(context) {
             Poll::Pending if alarm.is_some() => timer.as_mut().poll(context),
             rung => rung,
         })
@@ -112,7 +136,7 @@ impl EventLoop<'_> {
             .acceptor
             .resting_until
             .is_some_and(|until| until <= now);
-        self.mailbox.bell.swap(&mut self.rings);
+        self.bell.swap(&mut self.rings);
         for index in 0..self.rings.len() {
             match self.rings[index] {
                 Ring::Socket(peer) => {
@@ -120,6 +144,7 @@ impl EventLoop<'_> {
                     self.worker.handle_ready(peer);
                 }
                 Ring::Listener => has_arrivals = true,
+                Ring::Guest(guest) => self.acceptor.lobby.handle_ready(guest, &mut self.worker),
                 Ring::Mail => self.open_mail(),
             }
         }
@@ -127,20 +152,52 @@ impl EventLoop<'_> {
         if has_arrivals {
             self.acceptor.accept_ready(&mut self.worker, now);
         }
+        self.acceptor.lobby.handle_alarms(&mut self.worker);
         let finished = self.worker.finish_turn();
         self.worker.count_busy(now.elapsed());
         finished
     }
 
+    /// Replaces the worker after a panic that no one connection can be blamed for. The listeners
+    /// stay, and so do the clients that wait on them.
+    #[cold]
+    fn start_afresh(&mut self, payload: &(dyn Any + Send)) -> Instant {
+        let now = Instant::now();
+        self.panics
+            .report(payload, now, "all of the worker's connections");
+        mem::replace(&mut self.worker, self.thread.new_worker()).scrap();
+        self.worker.publish_afresh();
+        if self.end.is_some() {
+            self.worker.handle_drain();
+        }
+        // The turn may not have got to these.
+        let guests = self
+            .rings
+            .drain(..)
+            .filter(|ring| matches!(ring, Ring::Guest(_)));
+        guests
+            .chain([Ring::Listener, Ring::Mail])
+            .for_each(|ring| self.bell.ring(ring));
+        now
+    }
+
+    fn take_up(&mut self, snapshot: Arc<Snapshot>) {
+        if self.end.is_none() {
+            self.acceptor
+                .lobby
+                .set_patience(snapshot.config.limits.head_timeout);
+        }
+        self.thread.snapshot = snapshot;
+        self.worker.handle_snapshot(&self.thread.snapshot);
+    }
+
     fn open_mail(&mut self) {
-        while let Some(letter) = self.mailbox.take() {
+        while let Some(letter) = self.thread.mailboxes[self.thread.index].take() {
             match letter {
-                Letter::Snapshot(snapshot) => self.worker.handle_snapshot(&snapshot),
-                Letter::Listen(socket, listener) => {
-                    if let Err(cause) = self.acceptor.listen(socket, listener) {
-                        error!(%cause, "cannot watch a listener");
-                    }
-                }
+                Letter::Snapshot(snapshot) => self.take_up(snapshot),
+                Letter::Listen(posts) => self.acceptor.listen(posts, &mut self.worker),
+                // The caller may have given up.
+                Letter::RollCall(answer) => drop(answer.send(())),
                 Letter::Handover(handover, socket) => {
                     self.worker.handle_handover(*handover, socket)
                 }
@@ -151,7 +208,8 @@ impl EventLoop<'_> {
                     }
                 }
                 Letter::Drain(end) => {
-                    self.acceptor.close(&mut self.worker);
+                    self.acceptor.listen(Vec::new(), &mut self.worker);
+                    self.acceptor.lobby.set_patience(DRAIN_PATIENCE);
                     self.worker.handle_drain();
                     self.end = Some(self.end.map_or(end, |earlier| earlier.min(end)));
                 }

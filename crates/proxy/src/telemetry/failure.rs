@@ -54,9 +54,11 @@ impl Failure {
             | Refusal::ConnectionOptions
             | Refusal::Connect
             | Refusal::BodyTooLarge
+            | Refusal::ProxyHeader
             | Refusal::HeadTooSlow
             | Refusal::BodyTooSlow => (Party::Client, Phase::Request),
             Refusal::TooManyClients | Refusal::NoRoute => (Party::Proxy, Phase::Request),
+            Refusal::Panic => (Party::Proxy, reached),
             Refusal::NoServer | Refusal::QueueFull => (Party::Proxy, Phase::Queue),
             Refusal::ConnectRefused | Refusal::ConnectTimeout => (Party::Server, Phase::Connect),
             Refusal::ConnectionLost | Refusal::BadResponse if !has_begun => {

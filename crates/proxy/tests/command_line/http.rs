@@ -15,20 +15,27 @@ pub(crate) fn connect(address: SocketAddr) -> io::Result<TcpStream> {
 
 /// Sends a GET on a new connection, and returns all that comes back.
 pub(crate) fn try_get(address: SocketAddr, path: &str) -> io::Result<String> {
-    let mut stream = connect(address)?;
-    let request = format!("GET {path} HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes())?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
-    Ok(response)
+    io::read_to_string(ask(connect(address)?, path)?)
 }
 
-/// The body of a response that must be a 200.
+/// Sends the only request of a connection.
+pub(crate) fn ask<S: Write>(mut stream: S, path: &str) -> io::Result<S> {
+    let request = format!("GET {path} HTTP/1.1\r\nHost: a.test\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes())?;
+    Ok(stream)
+}
+
+/// The body of the 200 that must answer it.
 #[track_caller]
-pub(crate) fn get(address: SocketAddr, path: &str) -> String {
-    let response = try_get(address, path).unwrap();
+pub(crate) fn body(stream: impl Read) -> String {
+    let response = io::read_to_string(stream).unwrap();
     assert!(response.starts_with("HTTP/1.1 200 "), "{response}");
     response.split_once("\r\n\r\n").unwrap().1.to_owned()
+}
+
+#[track_caller]
+pub(crate) fn get(address: SocketAddr, path: &str) -> String {
+    body(ask(connect(address).unwrap(), path).unwrap())
 }
 
 /// Reads one head, which is empty if the connection ends first.

@@ -1,8 +1,12 @@
 //! Scenarios for the `throughline` program, run as a user would run it.
 
 mod check;
+mod control;
 mod demo;
 mod http;
+mod install;
 mod program;
 mod serve;
 mod shipped;
+mod systemd;
+mod upgrade;

@@ -2,26 +2,31 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_throughline");
+pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_throughline");
 
 /// How long anything may take before its test fails rather than hangs.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
-/// A running program, which is killed when this is dropped.
+/// A running program, which is killed with its successors when this is dropped.
 pub(crate) struct Program {
     child: Child,
     /// Standard output and standard error, merged.
     lines: Receiver<String>,
     output: String,
-    _directory: TempDir,
+    /// Where it runs, and where its control socket is.
+    directory: Arc<TempDir>,
+    has_ended: bool,
 }
 
 impl Program {
@@ -40,16 +45,51 @@ impl Program {
         Self::spawn(Command::new("sh"), Some(config), &["-c", &script, BINARY])
     }
 
+    /// Like [`Self::with_file`], through the link `./throughline`, which an upgrade follows anew.
+    pub(crate) fn installed(config: &str, prepare: impl FnOnce(&mut Command)) -> Self {
+        let directory = new_directory(Some(config));
+        let link = directory.path().join("throughline");
+        std::os::unix::fs::symlink(BINARY, &link).unwrap();
+        let mut command = Command::new(link);
+        command.stdin(Stdio::null());
+        prepare(&mut command);
+        Self::run_in(directory, command)
+    }
+
+    /// Starts it the way that systemd does for a socket unit.
+    pub(crate) fn activated(config: &str, socket: impl Into<Stdio>) -> Self {
+        let script = "LISTEN_PID=$$ LISTEN_FDS=1 exec \"$0\" 3<&0 </dev/null";
+        let mut command = Command::new("sh");
+        command.args(["-c", script, BINARY]).stdin(socket);
+        Self::run_in(new_directory(Some(config)), command)
+    }
+
+    /// Starts another in the same directory, with arguments that are separated by spaces.
+    pub(crate) fn beside(&self, arguments: &str) -> Self {
+        let mut command = Command::new(BINARY);
+        command.args(arguments.split(' ')).stdin(Stdio::null());
+        Self::run_in(Arc::clone(&self.directory), command)
+    }
+
+    pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub(crate) fn rewrite(&self, config: &str) {
+        fs::write(self.path("proxy.toml"), config).unwrap();
+    }
+
     fn spawn(mut command: Command, config: Option<&str>, arguments: &[&str]) -> Self {
-        let directory = tempfile::tempdir().unwrap();
-        if let Some(config) = config {
-            fs::write(directory.path().join("proxy.toml"), config).unwrap();
-        }
+        command.args(arguments).stdin(Stdio::null());
+        Self::run_in(new_directory(config), command)
+    }
+
+    fn run_in(directory: Arc<TempDir>, mut command: Command) -> Self {
         let (reader, writer) = io::pipe().unwrap();
         command
-            .args(arguments)
-            .current_dir(&directory)
-            .stdin(Stdio::null());
+            .current_dir(directory.path())
+            .env("THROUGHLINE_RUNTIME_DIR", directory.path().join("run"))
+            .process_group(0);
         let child = command
             .stdout(writer.try_clone().unwrap())
             .stderr(writer)
@@ -66,7 +106,8 @@ impl Program {
             child,
             lines,
             output: String::new(),
-            _directory: directory,
+            directory,
+            has_ended: false,
         }
     }
 
@@ -104,11 +145,12 @@ impl Program {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Waits for it to exit with `code`, and returns all that it printed.
+    /// Waits for it to exit with `code` and for any successors, and returns all that they printed.
     #[track_caller]
     pub(crate) fn exits_with(mut self, code: i32) -> String {
         let deadline = Instant::now() + PATIENCE;
         while self.next_line(deadline).is_some() {}
+        self.has_ended = true;
         assert_eq!(
             self.child.wait().unwrap().code(),
             Some(code),
@@ -136,7 +178,27 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        if !self.has_ended {
+            // The group's number is ours for as long as its leader has not been waited for.
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        }
         let _ = self.child.wait();
+    }
+}
+
+fn new_directory(config: Option<&str>) -> Arc<TempDir> {
+    let directory = tempfile::tempdir().unwrap();
+    if let Some(config) = config {
+        fs::write(directory.path().join("proxy.toml"), config).unwrap();
+    }
+    Arc::new(directory)
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(5));
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::io::{BufReader, Read, Write};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::Signal;
 
 use crate::http::{Backend, connect, get, read_head, try_get};
-use crate::program::{PATIENCE, Program};
+use crate::program::{Program, wait_until};
 
 #[test]
 fn listen_and_to_need_no_file() {
@@ -140,13 +140,4 @@ fn cpu_ticks(program: &Program) -> u64 {
         .take(2)
         .map(|ticks| ticks.parse::<u64>().unwrap())
         .sum()
-}
-
-#[track_caller]
-fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(5));
-    }
 }

@@ -3,15 +3,16 @@
 mod backend;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
 
-use throughline::{Config, Proxy};
-
-use super::{Failure, print, serve};
+use super::print;
+use crate::daemon::{self, Failure, Origin};
+use crate::{Config, Proxy};
 
 const USUAL_PORT: u16 = 8080;
 const USUAL_ADMIN_PORT: u16 = 9901;
 
-pub(super) fn run() -> Result<(), Failure> {
+pub(super) fn run(control: Option<&Path>) -> Result<(), Failure> {
     let start =
         |name| backend::start(name).map_err(|error| Failure::cannot("start a backend", &error));
     let (blue, green) = (start("blue")?, start("green")?);
@@ -35,12 +36,16 @@ pub(super) fn run() -> Result<(), Failure> {
         config(or_any(USUAL_PORT), or_any(USUAL_ADMIN_PORT))?,
         config(0, 0)?,
     );
-    serve::serve(any.log_level(), || {
-        // Another program may take a port between the look and the start.
-        let proxy = Proxy::start(usual).or_else(|_| Proxy::start(any))?;
-        print_guide(&proxy, blue, green);
-        Ok(proxy)
-    })
+    daemon::run(
+        control,
+        || Ok((usual, Origin::Demo)),
+        |usual, _| {
+            // Another program may take a port between the look and the start.
+            let proxy = Proxy::start(usual).or_else(|_| Proxy::start(any))?;
+            print_guide(&proxy, blue, green);
+            Ok(proxy)
+        },
+    )
 }
 
 /// `port` if it is free, and otherwise 0, which lets the system choose.

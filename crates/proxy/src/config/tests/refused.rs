@@ -67,7 +67,6 @@ fn a_feature_that_is_not_built_is_never_ignored() {
         "[runtime]\nsteering = 'cpu'",
         "[runtime]\nsteering = 'least_loaded'",
         "[[listener]]\naddress = '[::1]:1'\ntls.client_ca = 'ca.crt'",
-        "[[listener]]\naddress = '[::1]:1'\nproxy_protocol_from = ['10.0.0.0/8']",
         "[limits.per_client]\nconnections = 1",
         "[upstream.other]\nservers = ['https://a.test']",
         "[[route]]\nregex = '.'",

@@ -1,16 +1,20 @@
 //! Writes the log to standard error from a thread of its own, so that a stuck pipe stalls no worker.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use std::{panic, thread};
 
+use tracing::error;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{Registry, reload};
+
+use crate::telemetry::Throttle;
 
 /// The lines that may wait for the writer. Those that do not fit are dropped and counted.
 const QUEUE_LINES: usize = 4096;
@@ -19,7 +23,14 @@ const QUEUE_LINES: usize = 4096;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The running log. Dropping it flushes it.
-pub(super) struct Log(Arc<Queue>);
+pub(super) struct Log {
+    queue: Arc<Queue>,
+    pub(super) dial: Dial,
+}
+
+/// Changes the level of the running log.
+#[derive(Clone)]
+pub(super) struct Dial(reload::Handle<Targets, Registry>);
 
 impl Log {
     /// Installs the process's subscriber.
@@ -29,22 +40,58 @@ impl Log {
             .with_ansi(false)
             .with_target(false)
             .with_writer(Arc::clone(&queue));
-        // The libraries' own tracing would bury ours.
-        let filter = Targets::new()
-            .with_default(level.min(LevelFilter::WARN))
-            .with_target("throughline", level);
+        let (filter, handle) = reload::Layer::new(targets(level));
         tracing_subscriber::registry()
-            .with(lines)
             .with(filter)
+            .with(lines)
             .try_init()
             .map_err(io::Error::other)?;
-        Ok(Self(queue))
+        log_panics_of_workers();
+        Ok(Self {
+            queue,
+            dial: Dial(handle),
+        })
     }
+}
+
+impl Dial {
+    pub(super) fn set(&self, level: LevelFilter) {
+        // This fails only without a subscriber, and ours stays for good.
+        let _ = self.0.reload(targets(level));
+    }
+}
+
+fn targets(level: LevelFilter) -> Targets {
+    // The libraries' own tracing would bury ours.
+    Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("throughline", level)
+}
+
+/// A worker outlives a panic, so it must not wait for standard error as the usual hook does.
+fn log_panics_of_workers() {
+    let (usual, throttle) = (panic::take_hook(), Mutex::new(Throttle::default()));
+    panic::set_hook(Box::new(move |panic| {
+        if !thread::current()
+            .name()
+            .is_some_and(|name| name.starts_with("worker-"))
+        {
+            usual(panic);
+        } else if throttle
+            .lock()
+            .is_ok_and(|mut it| it.admit(Instant::now()).is_some())
+        {
+            error!(
+                at = panic.location().map(tracing::field::display),
+                "a worker panicked"
+            );
+        }
+    }));
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
-        self.0.wait_until_written(FLUSH_TIMEOUT);
+        self.queue.wait_until_written(FLUSH_TIMEOUT);
     }
 }
 

@@ -1,0 +1,55 @@
+//! The ways in which the program fails, and their exit codes.
+
+use std::io::{self, Write};
+
+use crate::{ConfigError, StartError};
+
+pub(crate) enum Failure {
+    /// The arguments or the configuration are at fault, so trying again will not help.
+    Usage(String),
+    /// The system refused something, such as a port or a thread, or a running proxy did.
+    Refused(String),
+    /// A second signal, with this number, cut the drain short.
+    Interrupted(u8),
+}
+
+impl Failure {
+    pub(crate) fn cannot(action: &str, error: &io::Error) -> Self {
+        Self::Refused(format!("cannot {action}: {error}"))
+    }
+
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::Refused(_) => 1,
+            // The same as for the usage errors that clap finds.
+            Self::Usage(_) => 2,
+            // What a shell reports for a process that the signal killed.
+            Self::Interrupted(signal) => 128 + signal,
+        }
+    }
+
+    pub(crate) fn message(&self) -> Option<&str> {
+        match self {
+            Self::Usage(message) | Self::Refused(message) => Some(message),
+            Self::Interrupted(_) => None,
+        }
+    }
+
+    pub(crate) fn report(&self) {
+        if let Some(message) = self.message() {
+            let _ = writeln!(io::stderr(), "error: {message}");
+        }
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}

@@ -1,0 +1,167 @@
+//! The control socket: one line of JSON in, one out. Its file's permissions are its only guard.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use socket2::Socket;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use super::steward::Errand;
+use crate::control::status;
+use crate::net::{Mailbox, SocketFile};
+use crate::snapshot::Snapshot;
+
+const CONNECTIONS: usize = 16;
+const LONGEST_REQUEST: u64 = 4096;
+/// How long a caller may take to say what it wants, and to read a status.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A newer command may speak to an older proxy, so these only ever gain variants and optional fields.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case")]
+pub(crate) enum Request {
+    Status,
+    Reload,
+    Upgrade,
+    Drain {
+        server: String,
+        upstream: Option<String>,
+        force: bool,
+    },
+    Undrain {
+        server: String,
+        upstream: Option<String>,
+    },
+    InFlight {
+        server: String,
+        upstream: Option<String>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reply {
+    pub(crate) ok: bool,
+    /// For the operator: what was done, or why not. For `status`, the JSON.
+    pub(crate) text: String,
+    /// The requests and tunnels on the server that the request named, if it named one.
+    #[serde(default)]
+    pub(crate) in_flight: u64,
+}
+
+/// Somebody who waits for a reply.
+pub(super) struct Caller(UnixStream);
+
+pub(super) struct ControlSocket {
+    pub(super) socket: Socket,
+    pub(super) file: SocketFile,
+}
+
+/// What the socket's connections are served with.
+#[derive(Clone)]
+pub(super) struct Desk {
+    pub(super) errands: SyncSender<Errand>,
+    pub(super) snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub(super) mailboxes: Arc<[Mailbox]>,
+}
+
+impl Reply {
+    pub(super) fn done(text: impl Into<String>) -> Self {
+        Self {
+            ok: true,
+            text: text.into(),
+            in_flight: 0,
+        }
+    }
+
+    pub(super) fn refused(text: impl Into<String>) -> Self {
+        Self {
+            ok: false,
+            ..Self::done(text)
+        }
+    }
+
+    fn line(&self) -> String {
+        // Strings and numbers always have a spelling.
+        serde_json::to_string(self).unwrap_or_default() + "\n"
+    }
+}
+
+impl Caller {
+    /// Never blocks: a reply other than a status is far smaller than the socket's buffer.
+    pub(super) fn answer(mut self, reply: &Reply) {
+        // A caller that has gone will not mind.
+        let _ = self.0.write_all(reply.line().as_bytes());
+    }
+}
+
+impl ControlSocket {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let (socket, file) = SocketFile::listen(path, Some(0o600))?;
+        Ok(Self { socket, file })
+    }
+
+    /// To be called inside the runtime that is to serve it.
+    pub(super) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
+        let listener = UnixListener::from(OwnedFd::from(self.socket.try_clone()?));
+        tokio::net::UnixListener::from_std(listener)
+    }
+}
+
+impl Desk {
+    pub(super) async fn serve(self, listener: tokio::net::UnixListener) {
+        let places = Arc::new(Semaphore::new(CONNECTIONS));
+        while let Ok(place) = Arc::clone(&places).acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Most likely out of descriptors, which the workers report.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let desk = self.clone();
+            tokio::spawn(async move {
+                // A caller that breaks off or dawdles is its own concern.
+                let _ = timeout(PATIENCE, desk.receive(stream)).await;
+                drop(place);
+            });
+        }
+    }
+
+    async fn receive(&self, mut stream: tokio::net::UnixStream) -> io::Result<()> {
+        let mut line = Vec::new();
+        BufReader::new((&mut stream).take(LONGEST_REQUEST))
+            .read_until(b'\n', &mut line)
+            .await?;
+        let reply = match serde_json::from_slice(&line) {
+            // Answered here, so that it need not wait for a reload or an upgrade.
+            Ok(Request::Status) => {
+                let snapshot = Arc::clone(&self.snapshots.borrow());
+                Reply::done(status::json(&snapshot, &self.mailboxes).await)
+            }
+            Ok(request) => {
+                let stream = stream.into_std()?;
+                let caller = Caller(stream.try_clone()?);
+                if self
+                    .errands
+                    .try_send(Errand::Request(request, Some(caller)))
+                    .is_err()
+                {
+                    Caller(stream)
+                        .answer(&Reply::refused("the proxy is busy or ending; try again"));
+                }
+                return Ok(());
+            }
+            Err(error) => Reply::refused(format!(
+                "the running proxy (version {}) does not understand the request: {error}",
+                env!("CARGO_PKG_VERSION")
+            )),
+        };
+        stream.write_all(reply.line().as_bytes()).await
+    }
+}

@@ -1,0 +1,78 @@
+//! Gives up whatever a panic may have left half done.
+//!
+//! Nothing here trusts the records of the connection that panicked: exchanges are found by looking
+//! at all of them.
+
+use super::exchange::Place;
+use super::{Engine, Exchange, ExchangeId, LinkId, SessionId};
+use crate::message::Refusal;
+use crate::telemetry::{Departure, Resend};
+
+impl Engine {
+    /// Ends every exchange of a session, even one that its client side had not yet heard of.
+    ///
+    /// Work for a client changes a backend connection only while it has that to itself. One that it
+    /// shares stays in step, since the slots stay and their responses are dropped.
+    pub(crate) fn condemn_session(&mut self, session: SessionId) {
+        for id in self.exchanges_where(|exchange| exchange.session == session) {
+            let place = self.exchanges[id].place;
+            self.abandon(id, Departure::Panic);
+            if let Place::On(link) = place
+                && self.links.get(link).is_some_and(|link| link.depth() == 1)
+            {
+                self.close_link(link, Resend::NeighbourFailed);
+            }
+        }
+    }
+
+    /// Closes a link. No response that was being read from it, or that ended in the last read, is
+    /// delivered: it is no longer certain whose it is. Requests further back are sent again.
+    pub(crate) fn condemn_link(&mut self, link: LinkId) {
+        let leader = self.links.get(link).and_then(super::Link::leader);
+        for id in std::mem::take(&mut self.just_answered)
+            .into_iter()
+            .chain(leader)
+        {
+            self.discard_response(id);
+        }
+        self.close_link(link, Resend::NeighbourFailed);
+        // These had lost their slots.
+        for id in self.exchanges_where(|exchange| exchange.place == Place::On(link)) {
+            self.discard_response(id);
+        }
+    }
+
+    /// To be called before each event of a link, so that [`Self::condemn_link`] doubts no more than
+    /// that event's responses.
+    #[inline]
+    pub(crate) fn trust_answers_so_far(&mut self) {
+        self.just_answered.clear();
+    }
+
+    /// Overwrites what an earlier engine of this worker left in the shared gauges and quotas.
+    pub(crate) fn publish_afresh(&self) {
+        self.stats.clients.set(self.sessions.len());
+        for (_, upstream) in self.upstreams.iter() {
+            upstream.stats.queued.set(upstream.queued);
+        }
+        for (_, pool) in self.pools.iter() {
+            pool.publish_links(self.worker);
+            pool.stats.in_flight.set(pool.in_flight);
+        }
+    }
+
+    fn discard_response(&mut self, id: ExchangeId) {
+        if let Some(exchange) = self.exchanges.get_mut(id) {
+            exchange.response.retract();
+            self.refuse(id, Refusal::Panic);
+        }
+    }
+
+    fn exchanges_where(&self, holds: impl Fn(&Exchange) -> bool) -> Vec<ExchangeId> {
+        let found = self
+            .exchanges
+            .iter()
+            .filter(|(_, exchange)| holds(exchange));
+        found.map(|(id, _)| id).collect()
+    }
+}

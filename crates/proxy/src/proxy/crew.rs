@@ -1,0 +1,64 @@
+//! The worker threads of a proxy, as the thread that owns it sees them.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::net::{Capacity, Letter, Mailbox, WorkerThread};
+use crate::snapshot::Snapshot;
+use crate::telemetry::Telemetry;
+
+/// How long the end waits for an access log that may never take its last lines.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Dropping it closes every connection at once.
+pub(super) struct Crew {
+    pub(super) mailboxes: Arc<[Mailbox]>,
+    pub(super) capacity: Arc<Capacity>,
+    telemetry: Arc<Telemetry>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Crew {
+    /// Starts a worker for each of `cpus`. They accept nobody until they are told where.
+    pub(super) fn start(cpus: &[Option<usize>], snapshot: &Arc<Snapshot>) -> io::Result<Self> {
+        let mut crew = Self {
+            mailboxes: cpus.iter().map(|_| Mailbox::default()).collect(),
+            capacity: Arc::new(Capacity::new()),
+            telemetry: Arc::clone(&snapshot.telemetry),
+            threads: Vec::new(),
+        };
+        for (index, &cpu) in cpus.iter().enumerate() {
+            let worker = WorkerThread {
+                index,
+                cpu,
+                snapshot: Arc::clone(snapshot),
+                mailboxes: Arc::clone(&crew.mailboxes),
+                capacity: Arc::clone(&crew.capacity),
+            };
+            crew.threads.push(worker.spawn()?);
+        }
+        Ok(crew)
+    }
+
+    /// Accepts no more clients, and blocks until those that there are have left or the time is up.
+    pub(super) fn drain(&mut self, timeout: Duration) {
+        for mailbox in self.mailboxes.iter() {
+            mailbox.post(Letter::Drain(Instant::now() + timeout));
+        }
+        for thread in self.threads.drain(..) {
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
+        self.telemetry.access_log.flush(FLUSH_TIMEOUT);
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        if !self.threads.is_empty() {
+            self.drain(Duration::ZERO);
+        }
+    }
+}

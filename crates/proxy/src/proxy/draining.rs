@@ -1,0 +1,148 @@
+//! Taking a server out of use on an operator's word, and putting it back.
+
+use std::fmt;
+
+use super::Proxy;
+use crate::config::Upstream;
+use crate::control::Roster;
+use crate::snapshot::{Member, Snapshot, UpstreamState};
+
+/// An operator's name for some servers.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection<'a> {
+    /// An entry of `servers`, or one address that an entry resolves to.
+    server: &'a str,
+    /// `None` is every upstream that has the server.
+    upstream: Option<&'a str>,
+}
+
+impl Proxy {
+    /// Gives the selected servers no new request. Without `force`, refuses to leave an upstream
+    /// with no server.
+    pub(crate) fn drain_server(&mut self, selection: Selection, force: bool) -> Result<(), String> {
+        let (snapshot, mut drained) = (self.snapshot(), self.drained.clone());
+        for (upstream, state) in selection.find(&snapshot)? {
+            let mut usable = state
+                .members
+                .iter()
+                .filter(|it| !it.drained && it.passes_probes)
+                .peekable();
+            if !force && usable.peek().is_some() && usable.all(|it| selection.names(it)) {
+                return Err(format!(
+                    "upstream {} has no other server in use, so its requests would get 503; \
+                     --force drains it anyway",
+                    upstream.name
+                ));
+            }
+            drained.insert(&upstream.name, &selection.spelling());
+        }
+        self.set_drained(drained);
+        Ok(())
+    }
+
+    pub(crate) fn undrain_server(&mut self, selection: Selection) -> Result<(), String> {
+        let (snapshot, mut drained) = (self.snapshot(), self.drained.clone());
+        for (upstream, state) in selection.find(&snapshot)? {
+            drained.remove(&upstream.name, &selection.spelling());
+            for member in state.members.iter().filter(|it| selection.names(it)) {
+                drained.remove(&upstream.name, &member.server.label);
+                let entry = member.settings.address.to_string();
+                if drained.contains(&upstream.name, &entry) {
+                    return Err(format!("it was drained as {entry}; undrain that"));
+                }
+            }
+        }
+        self.set_drained(drained);
+        Ok(())
+    }
+
+    /// A server that has left the configuration is a new one if it ever comes back.
+    pub(super) fn forget_departed_servers(&mut self) {
+        let snapshot = self.snapshot();
+        self.drained.retain(|upstream, server| {
+            let upstream = Some(upstream);
+            Selection { server, upstream }.find(&snapshot).is_ok()
+        });
+    }
+
+    /// The upstreams that have the selected servers, and the requests and tunnels on those servers.
+    pub(crate) fn survey(&self, selection: Selection) -> Result<(Vec<String>, u64), String> {
+        let snapshot = self.snapshot();
+        let found = selection.find(&snapshot)?;
+        let members = found.iter().flat_map(|(_, state)| &state.members);
+        let members = members.filter(|member| selection.names(member));
+        let in_flight = members
+            .map(|it| it.server.stats.sum(|stats| &stats.in_flight))
+            .sum();
+        Ok((
+            found.iter().map(|(it, _)| it.name.clone()).collect(),
+            in_flight,
+        ))
+    }
+
+    fn set_drained(&mut self, drained: Roster) {
+        self.drained = drained;
+        self.control.publish(&self.config, &self.drained);
+        self.await_workers();
+    }
+}
+
+impl fmt::Display for Selection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spelling())
+    }
+}
+
+impl<'a> Selection<'a> {
+    pub(crate) fn new(server: &'a str, upstream: Option<&'a str>) -> Self {
+        Self { server, upstream }
+    }
+
+    /// The upstreams that have the server; at least one.
+    fn find(self, snapshot: &Snapshot) -> Result<Vec<(&Upstream, &UpstreamState)>, String> {
+        let mut found: Vec<_> = snapshot.upstreams().collect();
+        if let Some(name) = self.upstream {
+            found.retain(|(upstream, _)| upstream.name == name);
+            if found.is_empty() {
+                return Err(format!("there is no upstream named {name:?}"));
+            }
+        }
+        let spelling = self.spelling();
+        found.retain(|(upstream, state)| {
+            upstream
+                .servers
+                .iter()
+                .any(|entry| entry.address.to_string() == spelling)
+                || state.members.iter().any(|member| self.names(member))
+        });
+        if found.is_empty() {
+            let place = self.upstream.map(|name| format!(" in upstream {name}"));
+            return Err(format!(
+                "there is no server {:?}{}; `throughline status` lists them",
+                self.server,
+                place.unwrap_or_default()
+            ));
+        }
+        Ok(found)
+    }
+
+    fn names(self, member: &Member) -> bool {
+        let spelling = self.spelling();
+        member.server.label == spelling || member.settings.address.to_string() == spelling
+    }
+
+    /// The server as a loaded configuration spells it.
+    fn spelling(self) -> String {
+        if self.server.starts_with("unix:") {
+            return self.server.into();
+        }
+        let text = self.server.to_ascii_lowercase();
+        let Some(authority) = text.strip_prefix("http://") else {
+            return text;
+        };
+        match authority.trim_end_matches('/') {
+            host if host.ends_with(']') || !host.contains(':') => format!("{host}:80"),
+            authority => authority.into(),
+        }
+    }
+}

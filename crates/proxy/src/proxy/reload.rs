@@ -1,0 +1,131 @@
+//! Takes up a configuration in two steps: all that can fail, and then all that clients can notice.
+
+use std::mem;
+use std::sync::Arc;
+
+use tracing::info;
+
+use super::{Bindings, Proxy, ReloadError, StartError};
+use crate::config::Config;
+use crate::control::AdminSockets;
+use crate::net::{self, Binding, Letter};
+use crate::telemetry::LogFile;
+
+/// A configuration with all that it needs from the system. Dropping it leaves no trace.
+pub(super) struct Change {
+    config: Arc<Config>,
+    bindings: Bindings,
+    admin: AdminSockets,
+    access_log: LogFile,
+}
+
+impl Proxy {
+    /// Changes to `config` without dropping a connection, and returns once every worker has.
+    ///
+    /// A request that is under way keeps the settings that it began with. A server that stays in
+    /// its upstream keeps its connections and its health, and a listener that stays its socket.
+    ///
+    /// # Errors
+    ///
+    /// If `workers` or `pin` would change, or an address or a file cannot be opened. The proxy then
+    /// goes on exactly as before.
+    pub fn reload(&mut self, config: Config) -> Result<(), ReloadError> {
+        let outcome = ensure_same_threads(&self.config, &config)
+            .and_then(|()| Bindings::arrange(&config, &self.bindings.all()))
+            .and_then(|bindings| self.prepare(config, bindings))
+            .map(|change| self.commit(change));
+        self.snapshot().lifecycle.note_reload(outcome.is_ok());
+        outcome.map_err(ReloadError::new)
+    }
+
+    pub(super) fn prepare(&self, config: Config, bindings: Bindings) -> Result<Change, StartError> {
+        let access_log = self.snapshot().telemetry.access_log.open(&config.log);
+        let access_log = access_log.map_err(|error| StartError::new("log.access", error))?;
+        let admin = bindings.admin.as_ref().map(Binding::tcp_listeners);
+        let admin = (admin.unwrap_or(Ok(Vec::new())))
+            .and_then(|listeners| self.control.prepare_admin(listeners))
+            .map_err(|error| StartError::new("cannot serve the admin endpoint", error))?;
+        Ok(Change {
+            config: Arc::new(config),
+            access_log,
+            bindings,
+            admin,
+        })
+    }
+
+    pub(super) fn commit(&mut self, change: Change) {
+        self.config = change.config;
+        self.crew.capacity.set_limit(client_limit(&self.config));
+        self.snapshot()
+            .telemetry
+            .access_log
+            .switch_to(change.access_log);
+        self.control.publish(&self.config, &self.drained);
+        self.forget_departed_servers();
+
+        let before = mem::replace(&mut self.bindings, change.bindings);
+        let is_new = |binding: &Binding| {
+            let mut known = before.listeners.iter().chain(&before.admin);
+            !known.any(|known| known.address == binding.address)
+        };
+        let workers = self.crew.mailboxes.len();
+        let (mut opened, mut admin_opened) = (Vec::new(), None);
+        for binding in &mut self.bindings.listeners {
+            binding.begin(workers);
+            opened.extend(is_new(binding).then(|| binding.address.clone()));
+        }
+        if let Some(binding) = &mut self.bindings.admin {
+            binding.begin(1);
+            admin_opened = binding.tcp_address().filter(|_| is_new(binding));
+        }
+        // So that a socket closes as soon as its worker has emptied it.
+        drop(before);
+        for (worker, mailbox) in self.crew.mailboxes.iter().enumerate() {
+            mailbox.post(Letter::Listen(self.bindings.posts(
+                &self.config,
+                worker,
+                workers,
+            )));
+        }
+        self.await_workers();
+        self.snapshot().lifecycle.set_ready(true);
+        self.control.serve_admin(change.admin);
+
+        self.addresses = self
+            .bindings
+            .listeners
+            .iter()
+            .filter_map(Binding::tcp_address)
+            .collect();
+        for address in opened {
+            info!(%address, "listening");
+        }
+        if let Some(address) = admin_opened {
+            info!(%address, "serving the admin endpoint");
+        }
+    }
+}
+
+/// `max_client_connections` as a number. This raises the process's limit on open files.
+pub(super) fn client_limit(config: &Config) -> usize {
+    let files = net::raise_file_limit();
+    // An eighth is left for backend connections and the proxy's own files.
+    let room = (files - files / 8).saturating_sub(32).max(1);
+    config.limits.max_client_connections.unwrap_or(room)
+}
+
+fn ensure_same_threads(old: &Config, new: &Config) -> Result<(), StartError> {
+    let changed = match (
+        old.runtime.workers == new.runtime.workers,
+        old.runtime.pin == new.runtime.pin,
+    ) {
+        (true, true) => return Ok(()),
+        (false, true) => "runtime.workers",
+        (true, false) => "runtime.pin",
+        (false, false) => "runtime.workers and runtime.pin",
+    };
+    Err(StartError::new(
+        changed,
+        "a reload cannot change the threads; use `throughline upgrade`, or restart",
+    ))
+}

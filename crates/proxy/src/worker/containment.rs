@@ -1,0 +1,96 @@
+//! Keeps a panic in the work for one connection from reaching the worker's other connections.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::time::Instant;
+
+use tracing::error;
+
+use super::{Network, Peer, Worker};
+use crate::lifecycle::Lifecycle;
+use crate::telemetry::Throttle;
+
+/// Counts and logs the panics of one worker.
+pub(crate) struct Panics {
+    worker: usize,
+    lifecycle: Arc<Lifecycle>,
+    log: Throttle,
+}
+
+impl Panics {
+    pub(crate) fn new(worker: usize, lifecycle: Arc<Lifecycle>) -> Self {
+        Self {
+            worker,
+            lifecycle,
+            log: Throttle::default(),
+        }
+    }
+
+    pub(crate) fn report(&mut self, payload: &(dyn Any + Send), now: Instant, closing: &str) {
+        self.lifecycle.note_panic(self.worker);
+        if let Some(suppressed) = self.log.admit(now) {
+            let suppressed = Some(suppressed).filter(|&count| count > 0);
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let cause = text.or_else(|| payload.downcast_ref().copied());
+            error!(
+                worker = self.worker,
+                cause, suppressed, "closing {closing} after a panic, which is a bug"
+            );
+        }
+    }
+}
+
+impl<N: Network> Worker<N> {
+    /// Without this a panic goes straight to the caller, as a simulation wants.
+    pub(crate) fn contain_panics(&mut self, panics: Panics) {
+        self.panics = Some(panics);
+    }
+
+    /// Does some work for one connection, and gives that up if the work panics. If giving it up
+    /// panics too, the damage is wider, and the caller must replace the whole worker.
+    #[inline]
+    pub(super) fn guard(&mut self, peer: Peer, work: impl FnOnce(&mut Self)) {
+        if let Peer::Backend(_) = peer {
+            self.engine.trust_answers_so_far();
+        }
+        // What the work may have left inconsistent is exactly what `condemn` throws away.
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| work(self))) {
+            self.condemn(peer, payload);
+        }
+    }
+
+    /// Resets every client, so that none takes a body that was cut short for a whole one, and
+    /// closes every other connection. Asks nothing of the engine, which may be in any state.
+    pub(crate) fn scrap(mut self) {
+        for session in self.clients.sessions() {
+            self.network.close(Peer::Client(session), true);
+        }
+    }
+
+    /// Takes the place of a worker that was scrapped.
+    pub(crate) fn publish_afresh(&self) {
+        self.engine.publish_afresh();
+    }
+
+    #[cold]
+    fn condemn(&mut self, peer: Peer, payload: Box<dyn Any + Send>) {
+        let Some(panics) = &mut self.panics else {
+            panic::resume_unwind(payload);
+        };
+        match peer {
+            Peer::Client(session) => {
+                panics.report(&*payload, self.engine.now(), "a client's connection");
+                self.network.close(peer, true);
+                self.engine.condemn_session(session);
+                self.close_client(session);
+                // In case the client side had already forgotten it.
+                self.engine.close_session(session);
+            }
+            Peer::Backend(link) => {
+                panics.report(&*payload, self.engine.now(), "a connection to a server");
+                self.engine.condemn_link(link);
+            }
+        }
+    }
+}
