@@ -11,6 +11,7 @@ use crate::telemetry::Answers;
 pub(crate) struct PoolView {
     pub(crate) server: Arc<Server>,
     pub(crate) standing: Standing,
+    pub(crate) drained: bool,
     /// What the worker has learnt against pipelining, if anything.
     pub(crate) hindrance: Option<Hindrance>,
     pub(crate) recent: Answers,
@@ -42,6 +43,7 @@ impl Engine {
             views.push(PoolView {
                 server: Arc::clone(&pool.server),
                 standing: pool.standing(self.now),
+                drained: pool.drained,
                 hindrance: pool.hindrance(self.now),
                 recent: pool.recent.read(&pool.stats, self.now),
                 links: Vec::new(),

@@ -49,14 +49,17 @@ impl<'a> Views<'a> {
         let by_worker = by_worker.map_or(&[][..], Vec::as_slice);
         let views = || by_worker.iter().map(|&(_, view)| view);
         let stats = &member.server.stats;
+        let is_unheard = by_worker.len() < stats.iter().count();
 
+        // The workers may have been given a later snapshot than ours by the time they answered.
         let health = match views().map(|view| view.standing).max() {
-            _ if member.drained => "drained",
+            _ if member.drained || views().any(|view| view.drained) => "drained",
             _ if !member.passes_probes => "failing_probes",
+            Some(Standing::Down) => "failing_probes",
             Some(Standing::Failing) => "unreachable",
             Some(Standing::Ejected) => "ejected",
             // The last word of a worker that is stuck, as in the metrics.
-            _ if stats.sum(|stats| &stats.down) > 0 => "down",
+            _ if is_unheard && stats.sum(|stats| &stats.down) > 0 => "down",
             _ => "up",
         };
         let latencies: Distribution = views().map(|view| view.recent.latencies.clone()).sum();

@@ -48,6 +48,7 @@ pub(super) struct Pool {
     pub(super) entry: config::Server,
     /// The upstream no longer lists this server.
     pub(super) retired: bool,
+    pub(super) drained: bool,
     /// The sticky cookie's value for this server.
     pub(super) token: Option<Token>,
 
@@ -115,6 +116,7 @@ impl Pool {
             settings,
             entry: member.settings.clone(),
             retired: false,
+            drained: false,
             token: None,
             links: Vec::new(),
             idle: VecDeque::new(),
@@ -149,6 +151,7 @@ impl Pool {
     ) {
         self.settings = settings;
         self.entry = member.settings.clone();
+        self.drained = member.drained;
         // A server that is put back gets the same slow start as one that passes its probes again.
         self.health
             .set_probed(now, member.passes_probes && !member.drained);
