@@ -32,6 +32,10 @@ struct Client {
     paused: bool,
 }
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "every connection begins as the large one"
+)]
 enum Protocol {
     Http1(h1::Client),
     Http2(Box<http2::Client>),

@@ -17,13 +17,15 @@ use crate::worker::{Network, Peer};
 
 pub(super) type Shared<T> = Rc<RefCell<T>>;
 
+type Letter = (Box<Handover>, Option<Shared<Connection>>);
+
 /// What the workers and their peers have in common.
 pub(super) struct Ether {
     pub(super) now: Instant,
     pub(super) random: Rng,
     /// New connections, each with the index of its server.
     pub(super) dialled: Vec<(usize, Shared<Connection>)>,
-    pub(super) mail: Vec<VecDeque<(Box<Handover>, Option<Shared<Connection>>)>>,
+    pub(super) mail: Vec<VecDeque<Letter>>,
 }
 
 pub(super) struct Connection {
