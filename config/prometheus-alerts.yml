@@ -79,6 +79,13 @@ groups:
           summary: "{{ $labels.instance }} refused its configuration file"
           description: The old configuration is running. `throughline check` says what is wrong.
 
+      - alert: ThroughlineCertificateExpiring
+        expr: throughline_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.file }} on {{ $labels.instance }} expires within two weeks, or has expired"
+          description: A renewed certificate is used only after a reload.
+
       - alert: ThroughlineAccessLogDropping
         expr: increase(throughline_access_log_dropped_lines_total[10m]) > 0
         labels: { severity: warning }

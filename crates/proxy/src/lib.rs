@@ -20,6 +20,7 @@ mod sim;
 mod snapshot;
 mod store;
 mod telemetry;
+mod tls;
 mod worker;
 
 #[doc(hidden)]

@@ -12,6 +12,7 @@ use crate::config::{self, Config, Protocol, ServerAddress};
 use crate::engine::Quota;
 use crate::lifecycle::Lifecycle;
 use crate::telemetry::{PerWorker, RouteStats, ServerStats, Telemetry, UpstreamStats, WorkerStats};
+use crate::tls::Origination;
 
 pub(crate) struct Snapshot {
     pub(crate) config: Arc<Config>,
@@ -42,12 +43,14 @@ pub(crate) struct Member {
     pub(crate) drained: bool,
 }
 
-/// What all workers share about a server. It lasts as long as its upstream lists its address.
+/// What all workers share about a server. It lasts as long as its upstream lists its address
+/// with the same terms of TLS, so that no connection outlives the terms that it was made on.
 pub(crate) struct Server {
     pub(crate) address: Address,
     pub(crate) protocol: Protocol,
     /// The address as text: the server's name in logs and metrics, and its identity in hashing.
     pub(crate) label: String,
+    pub(crate) tls: Option<Origination>,
     pub(crate) quota: Arc<Quota>,
     pub(crate) stats: PerWorker<ServerStats>,
     misframed: AtomicBool,
@@ -172,7 +175,9 @@ impl Snapshot {
                     .map(|member| &member.server);
                 let server = known
                     .find(|server| {
-                        server.protocol == upstream.protocol && server.address == address
+                        server.protocol == upstream.protocol
+                            && server.address == address
+                            && server.tls == settings.tls
                     })
                     .cloned()
                     .unwrap_or_else(|| {
@@ -180,6 +185,7 @@ impl Snapshot {
                             label: address.to_string(),
                             address,
                             protocol: upstream.protocol,
+                            tls: settings.tls.clone(),
                             quota: Arc::new(Quota::new(workers)),
                             stats: PerWorker::new(workers),
                             misframed: AtomicBool::new(false),

@@ -18,7 +18,7 @@ use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
 use crate::front::{Clients, Parting};
 use crate::message::{Refusal, WINDOW};
-use crate::snapshot::{Address, Snapshot};
+use crate::snapshot::{Server, Snapshot};
 use crate::telemetry::Departure;
 
 /// The most that one read takes from a backend.
@@ -39,13 +39,22 @@ pub(crate) trait Network {
 
     fn now(&self) -> Instant;
     fn attach(&mut self, peer: Peer, socket: Self::Socket) -> io::Result<()>;
-    fn connect(&mut self, link: LinkId, address: &Address) -> io::Result<()>;
-    /// `WouldBlock` while the connection is still being made.
+    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()>;
+    /// `WouldBlock` while the connection is still being made, its TLS handshake included.
     fn connected(&mut self, link: LinkId) -> io::Result<()>;
     fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize>;
+    /// What a write leaves behind must begin the next one: TLS may have taken its first byte.
     fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize>;
     /// Whether the last write left bytes behind.
     fn is_backed_up(&mut self, peer: Peer) -> bool;
+    /// The subject of a client's certificate, once, after the read that has verified it.
+    fn poll_introduction(&mut self) -> Option<(SessionId, String)> {
+        None
+    }
+    /// Whether a finished TLS handshake has chosen HTTP/2.
+    fn negotiated_http2(&mut self, _peer: Peer) -> bool {
+        false
+    }
     /// Has the socket named in the next turn.
     fn retry(&mut self, peer: Peer);
     fn quick_ack(&mut self, link: LinkId);
@@ -199,11 +208,19 @@ impl<N: Network> Worker<N> {
         if !self.clients.may_read(session, &self.engine) {
             return;
         }
-        match self.network.read(peer, &mut self.scratch[..WINDOW]) {
+        let outcome = self.network.read(peer, &mut self.scratch[..WINDOW]);
+        if let Some((session, subject)) = self.network.poll_introduction() {
+            self.engine.identify(session, subject);
+        }
+        match outcome {
             Ok(count) => {
                 let bytes = &self.scratch[..count];
-                self.clients
-                    .handle_read(session, bytes, || false, &mut self.engine);
+                self.clients.handle_read(
+                    session,
+                    bytes,
+                    || self.network.negotiated_http2(peer),
+                    &mut self.engine,
+                );
                 #[cfg(test)]
                 tests::after_read(bytes);
             }
@@ -298,7 +315,7 @@ impl<N: Network> Worker<N> {
     fn carry_out(&mut self, command: Command) {
         match command {
             Command::Connect(link, server) => {
-                if let Err(error) = self.network.connect(link, &server.address) {
+                if let Err(error) = self.network.connect(link, &server) {
                     self.engine.handle_connected(link, Err(error));
                 }
             }

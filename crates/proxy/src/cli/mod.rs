@@ -44,7 +44,11 @@ fn run(
     };
     match command {
         Command::Check(check) => {
-            let (_, origin) = check.source(source)?.load()?;
+            let (config, origin) = check.source(source)?.load()?;
+            let lapses = config.lapsed_certificates();
+            if !lapses.is_empty() {
+                return Err(Failure::Usage(format!("{origin}: {}", lapses.join("; "))));
+            }
             print(format_args!("{origin}: the configuration is valid"));
             Ok(())
         }

@@ -9,8 +9,6 @@ use ipnet::IpNet;
 use super::setting::{Result, Setting};
 use super::{ListenAddress, Listener, ServerAddress};
 
-const HTTP_PORT: u16 = 80;
-
 pub(super) fn listen(setting: &Setting) -> Result<ListenAddress> {
     if let Some(path) = unix_path(setting)? {
         return Ok(ListenAddress::Unix(path));
@@ -34,14 +32,14 @@ pub(super) fn server(setting: &Setting) -> Result<ServerAddress> {
     let text = setting.text(what, Some)?.to_ascii_lowercase();
     let address = match text.split_once("://") {
         None => remote_socket(&text),
-        Some(("http", rest)) => {
+        Some((scheme @ ("http" | "https"), rest)) => {
+            let port = if scheme == "http" { 80 } else { 443 };
             let authority = rest.strip_suffix('/').unwrap_or(rest);
             if authority.contains(['/', '?', '#', '@']) {
                 return Err(setting.expected("a URL with only a host and a port"));
             }
-            remote_socket(authority).or_else(|| remote_socket(&format!("{authority}:{HTTP_PORT}")))
+            remote_socket(authority).or_else(|| remote_socket(&format!("{authority}:{port}")))
         }
-        Some(("https", _)) => return Err(setting.unsupported("TLS to a server (https://)")),
         Some(_) => None,
     };
     address.ok_or_else(|| setting.expected(what))

@@ -8,11 +8,12 @@ use super::{ListenAddress, Listener, address};
 pub(super) fn listeners(list: &Setting) -> Result<Vec<Listener>> {
     let mut listeners = Vec::new();
     for table in list.items()? {
-        keys!(table => address, trusted_proxies, proxy_protocol_from; unsupported tls);
+        keys!(table => address, trusted_proxies, proxy_protocol_from, tls);
         let own = address::listen(&address)?;
         ensure_free(&address, &own, &listeners)?;
         listeners.push(Listener {
             address: own,
+            tls: tls.optional(super::tls::listener)?,
             trusted_proxies: trusted_proxies.list(address::network)?,
             proxy_protocol_from: proxy_protocol_from.list(address::network)?,
         });

@@ -17,6 +17,7 @@ mod setting;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod upstream;
 mod words;
 

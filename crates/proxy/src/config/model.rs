@@ -7,6 +7,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -14,6 +15,7 @@ use throughline_parser::Rules;
 use tracing::level_filters::LevelFilter;
 
 use crate::route::Router;
+use crate::tls::{Origination, Termination};
 
 /// Everything that a proxy needs to run, checked for consistency.
 #[derive(Clone, Debug)]
@@ -79,6 +81,7 @@ pub(crate) enum AccessFormat {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Listener {
     pub(crate) address: ListenAddress,
+    pub(crate) tls: Option<Arc<Termination>>,
     /// Peers whose `X-Forwarded-*` and `Forwarded` fields are believed.
     pub(crate) trusted_proxies: Vec<IpNet>,
     /// Peers whose connections must begin with a PROXY header.
@@ -158,6 +161,7 @@ pub(crate) struct Upstream {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Server {
     pub(crate) address: ServerAddress,
+    pub(crate) tls: Option<Origination>,
     /// At least 1.
     pub(crate) weight: u32,
     pub(crate) backup: bool,

@@ -7,6 +7,7 @@ use super::limits::MOST_CONNECTIONS;
 use super::quantity::{percentage, timeout};
 use super::routes::Forwarding;
 use super::setting::{Entry, Result, Setting, keys};
+use super::tls::{SystemRoots, UpstreamTls};
 use super::{
     Balance, HealthCheck, KindRule, Listener, Pipeline, Protocol, Server, TargetPattern, Upstream,
     address, balance, words,
@@ -24,13 +25,18 @@ pub(super) fn upstreams(
     if entries.is_empty() {
         return Err(table.error("missing; expected at least one [upstream.NAME] with `servers`"));
     }
+    let roots = SystemRoots::default();
     entries
         .iter()
-        .map(|entry| upstream(entry, listeners))
+        .map(|entry| upstream(entry, listeners, &roots))
         .collect()
 }
 
-fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwarding)> {
+fn upstream(
+    entry: &Entry,
+    listeners: &[Listener],
+    roots: &SystemRoots,
+) -> Result<(Upstream, Forwarding)> {
     if !entry.value.is_table() {
         return Err(entry.error("expected this key under a heading such as [upstream.app]"));
     }
@@ -41,8 +47,7 @@ fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwardi
         servers, protocol, balance, min_connections, max_connections,
         pipeline, pipeline_depth, pipeline_stall, queue_limit,
         connect_timeout, forward_timeout, stream_timeout, request_buffer, idle_timeout,
-        retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health;
-        unsupported tls
+        retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health, tls
     );
     let protocol = protocol.or(Protocol::Http1, |s| {
         s.choice(
@@ -51,9 +56,10 @@ fn upstream(entry: &Entry, listeners: &[Listener]) -> Result<(Upstream, Forwardi
         )
     })?;
     let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
+    let mut tls = UpstreamTls::read(&tls, protocol, roots)?;
     let upstream = Upstream {
         name: entry.name.to_owned(),
-        servers: server_list(&servers, pool, listeners)?,
+        servers: server_list(&servers, pool, &mut tls, listeners)?,
         protocol,
         balance: balance.or(Balance::LeastLoaded, balance::balance)?,
         pipeline_depth: pipeline_depth.or(1_000, |s| s.integer(1..=1_000_000))?,
@@ -114,11 +120,16 @@ impl Pool {
     }
 }
 
-fn server_list(list: &Setting, pool: Pool, listeners: &[Listener]) -> Result<Vec<Server>> {
+fn server_list(
+    list: &Setting,
+    pool: Pool,
+    tls: &mut UpstreamTls,
+    listeners: &[Listener],
+) -> Result<Vec<Server>> {
     let mut servers = Vec::new();
     let mut addresses = HashSet::new();
     for item in list.one_or_more()? {
-        let server = server(&item, pool)?;
+        let server = server(&item, pool, tls)?;
         let address = &server.address;
         if !addresses.insert(address.clone()) {
             return Err(item.error(format_args!(
@@ -143,24 +154,26 @@ fn server_list(list: &Setting, pool: Pool, listeners: &[Listener]) -> Result<Vec
     Ok(servers)
 }
 
-fn server(item: &Setting, pool: Pool) -> Result<Server> {
-    let (address, weight, backup, pool) = if item.is_table() {
+fn server(item: &Setting, pool: Pool, tls: &mut UpstreamTls) -> Result<Server> {
+    let (written, weight, backup, pool) = if item.is_table() {
         keys!(item => address, weight, backup, min_connections, max_connections, pipeline);
         (
-            address::server(&address)?,
+            address,
             weight.or(1, |s| s.integer(1..=10_000))?,
             backup.or(false, Setting::boolean)?,
             pool.with(&min_connections, &max_connections, &pipeline)?,
         )
     } else {
-        (address::server(item)?, 1, false, pool)
+        (item.clone(), 1, false, pool)
     };
+    let address = address::server(&written)?;
     let Pool {
         min_connections,
         max_connections,
         pipeline,
     } = pool;
     Ok(Server {
+        tls: tls.towards(&written, &address)?,
         address,
         weight,
         backup,

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Incoming;
+use hyper::client::conn::{http1, http2};
 use hyper::header::{CONNECTION, HOST, USER_AGENT};
 use hyper::{Request, Response};
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use throughline_lb::RiseFall;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -18,11 +19,17 @@ use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
 
 use super::fleet::Finding;
-use crate::config::{HealthCheck, ServerAddress};
+use crate::config::{HealthCheck, Protocol};
 use crate::snapshot::{Address, Member, Server};
 
 /// How much of a body is searched for the expected text.
 const BODY_LIMIT: usize = 64 * 1024;
+
+const AGENT: &str = concat!("throughline-probe/", env!("CARGO_PKG_VERSION"));
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -35,13 +42,7 @@ pub(super) struct Prober {
 
 impl Prober {
     pub(super) fn new(upstream: &str, member: &Member, check: &HealthCheck) -> Self {
-        let host = check
-            .host
-            .clone()
-            .unwrap_or_else(|| match &member.settings.address {
-                ServerAddress::Unix(_) => "localhost".into(),
-                address => address.to_string(),
-            });
+        let host = check.host.clone().unwrap_or_else(|| default_host(member));
         Self {
             upstream: upstream.into(),
             server: Arc::clone(&member.server),
@@ -85,26 +86,56 @@ impl Prober {
 
     async fn probe(&self) -> Result<(), Failure> {
         match &self.server.address {
-            Address::Tcp(address) => self.ask(TcpStream::connect(address).await?).await,
-            Address::Unix(path) => self.ask(UnixStream::connect(path).await?).await,
+            Address::Tcp(address) => self.approach(TcpStream::connect(address).await?).await,
+            Address::Unix(path) => self.approach(UnixStream::connect(path).await?).await,
         }
     }
 
-    async fn ask(&self, stream: impl AsyncRead + AsyncWrite + Unpin) -> Result<(), Failure> {
-        let request = Request::get(&self.check.path)
-            .header(HOST, &self.host)
-            .header(
-                USER_AGENT,
-                concat!("throughline-probe/", env!("CARGO_PKG_VERSION")),
-            )
-            .header(CONNECTION, "close")
-            .body(Empty::<Bytes>::new())?;
-        let mut client = hyper::client::conn::http1::Builder::new();
-        let (mut sender, connection) = client
-            .title_case_headers(true)
-            .handshake(TokioIo::new(stream))
-            .await?;
-        let mut judgement = pin!(async { self.judge(sender.send_request(request).await?).await });
+    async fn approach(&self, stream: impl Stream) -> Result<(), Failure> {
+        match &self.server.tls {
+            Some(tls) => self.ask(tls.secure(stream).await?).await,
+            None => self.ask(stream).await,
+        }
+    }
+
+    async fn ask(&self, stream: impl Stream) -> Result<(), Failure> {
+        let stream = TokioIo::new(stream);
+        let request = Request::builder().header(USER_AGENT, AGENT);
+        let (host, path, body) = (&self.host, &self.check.path, Empty::<Bytes>::new());
+        match self.server.protocol {
+            Protocol::Http1 => {
+                let request = request
+                    .uri(path)
+                    .header(HOST, host)
+                    .header(CONNECTION, "close")
+                    .body(body)?;
+                let mut client = http1::Builder::new();
+                let (mut sender, connection) =
+                    client.title_case_headers(true).handshake(stream).await?;
+                self.await_verdict(sender.send_request(request), connection)
+                    .await
+            }
+            Protocol::Http2 => {
+                let scheme = if self.server.tls.is_some() {
+                    "https"
+                } else {
+                    "http"
+                };
+                let request = request.uri(format!("{scheme}://{host}{path}")).body(body)?;
+                let (mut sender, connection) =
+                    http2::handshake(TokioExecutor::new(), stream).await?;
+                self.await_verdict(sender.send_request(request), connection)
+                    .await
+            }
+        }
+    }
+
+    async fn await_verdict(
+        &self,
+        response: impl Future<Output = hyper::Result<Response<Incoming>>>,
+        connection: impl Future,
+    ) -> Result<(), Failure> {
+        let mut judgement = pin!(async { self.judge(response.await?).await });
         tokio::select! {
             outcome = &mut judgement => return outcome,
             // However the connection ended, the response that it left says what matters.
@@ -130,5 +161,15 @@ impl Prober {
             }
         }
         Err(format!("the body does not contain {text:?}").into())
+    }
+}
+
+/// A server may refuse a `Host` that is not the name in SNI.
+fn default_host(member: &Member) -> String {
+    let name = member.server.tls.as_ref().and_then(|tls| tls.host_name());
+    match (name, &member.server.address) {
+        (name, Address::Unix(_)) => name.unwrap_or("localhost").into(),
+        (Some(name), Address::Tcp(address)) => format!("{name}:{}", address.port()),
+        (None, Address::Tcp(_)) => member.settings.address.to_string(),
     }
 }

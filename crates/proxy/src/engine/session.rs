@@ -19,6 +19,10 @@ pub(crate) struct Session {
     pub(super) listener: Rc<Listener>,
     /// Whether the peer is a proxy whose word about the client counts.
     pub(super) trusted: bool,
+    /// Whether it is under TLS, which a reload may have changed for its listener since.
+    pub(super) is_secure: bool,
+    /// The subject of the client's verified certificate.
+    pub(super) subject: Option<Box<str>>,
     /// The bytes of responses that are waiting for this client.
     pub(super) held: usize,
     /// The exchange whose response the client side last asked for.
@@ -67,6 +71,8 @@ impl Engine {
             peer,
             peer_text: AddressText::new(peer),
             trusted: listener.trusts(peer),
+            is_secure: listener.tls.is_some(),
+            subject: None,
             listener,
             held: 0,
             front: None,
@@ -77,6 +83,13 @@ impl Engine {
         self.stats.clients.set(self.sessions.len());
         self.stats.accepted.add(1);
         session
+    }
+
+    /// Has the session's requests carry the subject of its client's certificate.
+    pub(crate) fn identify(&mut self, id: SessionId, subject: String) {
+        if let Some(session) = self.sessions.get_mut(id) {
+            session.subject = Some(subject.into());
+        }
     }
 
     /// Puts the sessions that came through `old` on the terms of `new`, from their next request.

@@ -7,6 +7,9 @@ use throughline_simd::{eq_ignore_case, eq_lowercase};
 
 use super::Buffer;
 
+/// The field that names a client by its certificate. Not even a trusted proxy may send it.
+pub(crate) const CLIENT_SUBJECT: &[u8] = b"X-Forwarded-Client-Subject";
+
 /// Copies chosen fields as `name: value` lines ending in CRLF.
 ///
 /// Neighbouring lines that already have that form, which is nearly all of them, move in one copy.
@@ -106,13 +109,25 @@ pub(crate) fn reads_as(name: &[u8], other: &[u8]) -> bool {
     name.len() == other.len() && name.iter().map(fold).eq(other.iter().map(fold))
 }
 
-/// Whether this name [`reads_as`] one of the fields that the proxy vouches for, and is not it.
+/// Whether this name [`reads_as`] one of the fields that the proxy vouches for, and is not it; or is
+/// [`CLIENT_SUBJECT`] in any spelling.
 #[inline]
 pub(crate) fn imitates_ours(name: &[u8]) -> bool {
-    name.contains(&b'_')
+    let is_respelt = name.contains(&b'_')
         && (reads_as(&name[..name.len().min(12)], b"x-forwarded-")
             || reads_as(name, b"content-length")
-            || reads_as(name, b"transfer-encoding"))
+            || reads_as(name, b"transfer-encoding"));
+    is_respelt || (name.len() == CLIENT_SUBJECT.len() && spells_client_subject(name))
+}
+
+/// PHP reads a dot as `_` too, and some CGI servers any punctuation.
+fn spells_client_subject(name: &[u8]) -> bool {
+    name.iter()
+        .zip(CLIENT_SUBJECT)
+        .all(|(byte, ours)| match ours {
+            b'-' => !byte.is_ascii_alphanumeric(),
+            _ => byte.eq_ignore_ascii_case(ours),
+        })
 }
 
 /// Copies the trailer fields that may be passed on. Those that steer framing, routing or trust are

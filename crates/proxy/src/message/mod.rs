@@ -8,8 +8,8 @@ mod response;
 
 pub(crate) use buffer::Buffer;
 pub(crate) use fields::{
-    FieldCopier, Nominated, authenticates_connection, ends_at_this_hop, imitates_ours,
-    is_x_forwarded, names_event_stream, reads_as, write_trailers,
+    CLIENT_SUBJECT, FieldCopier, Nominated, authenticates_connection, ends_at_this_hop,
+    imitates_ours, is_x_forwarded, names_event_stream, reads_as, write_trailers,
 };
 pub(crate) use head::{BodyLength, RequestHead, Version};
 pub(crate) use refusal::Refusal;

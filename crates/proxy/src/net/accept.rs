@@ -95,13 +95,10 @@ impl Capacity {
 impl Arrival {
     /// The last step of every connection that is accepted. The next byte is the client's first.
     pub(super) fn enter(self, socket: Socket, worker: &mut Worker<Sockets>) {
-        let seat = Some(self.seat);
-        worker.handle_accept(
-            Stream { socket, seat },
-            self.peer,
-            self.listener,
-            self.refusal,
-        );
+        match Stream::accepted(socket, self.seat, &self.listener, self.refusal.is_some()) {
+            Ok(stream) => worker.handle_accept(stream, self.peer, self.listener, self.refusal),
+            Err(cause) => error!(%cause, "cannot begin TLS with a client"),
+        }
     }
 }
 

@@ -7,11 +7,13 @@ mod host;
 mod lobby;
 mod mail;
 mod proxy_header;
+mod raw;
 mod reserve;
 mod socket_file;
 mod sockets;
 mod sys;
 mod thread;
+mod tls;
 
 pub(crate) use accept::{Capacity, Post};
 pub(crate) use bind::{Binding, Provenance};

@@ -1,65 +1,125 @@
-//! A worker's client and backend sockets, read and written when tokio says that they are ready.
+//! A worker's client and backend sockets, plain or under TLS.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::mem;
-use std::net::Shutdown;
+use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use socket2::{SockAddr, Socket, Type};
+use tokio::io::Interest;
 
 use super::accept::Seat;
 use super::bell::{Bell, Ring};
+use super::raw::Raw;
 use super::sys::Watched;
+use super::tls::{Conclusion, Scratch, Tls, Wire};
 use super::{Letter, Mailbox};
-use crate::engine::{Handover, Link, LinkId, Session};
-use crate::snapshot::Address;
+use crate::config::{Listener, Protocol};
+use crate::engine::{Handover, Link, LinkId, Session, SessionId};
+use crate::snapshot::{Address, Server};
 use crate::store::SideTable;
+use crate::telemetry::{Handshake, Own, WorkerStats};
 use crate::worker::{Network, Peer};
+
+/// How long a closed client's socket may wait for room for its close_notify.
+const FAREWELL: Duration = Duration::from_secs(10);
 
 /// A connected, non-blocking socket.
 pub(crate) struct Stream {
-    pub(super) socket: Socket,
+    socket: Socket,
     /// A client's place within `max_client_connections`.
-    pub(super) seat: Option<Seat>,
+    seat: Option<Seat>,
+    tls: Option<Box<Tls>>,
 }
 
 pub(super) struct Sockets {
-    clients: SideTable<Session, Entry>,
-    backends: SideTable<Link, Entry>,
+    entries: Entries,
     bell: Arc<Bell>,
     mailboxes: Arc<[Mailbox]>,
+    scratch: Scratch,
+    stats: Own<WorkerStats>,
+    /// Whom the last read has found a client to be.
+    introduction: Option<(SessionId, String)>,
+}
+
+#[derive(Default)]
+struct Entries {
+    clients: SideTable<Session, Entry>,
+    backends: SideTable<Link, Entry>,
 }
 
 struct Entry {
-    socket: Watched,
+    raw: Raw,
     seat: Option<Seat>,
-    waker: Waker,
-    backed_up: bool,
-    /// The bell has been rung for it by hand, and that ring has not been heard yet.
-    retrying: bool,
+    tls: Option<Box<Tls>>,
+}
+
+impl Stream {
+    /// A client of `listener`, whose next byte is its first of TLS or HTTP.
+    pub(super) fn accepted(
+        socket: Socket,
+        seat: Seat,
+        listener: &Listener,
+        is_refused: bool,
+    ) -> io::Result<Self> {
+        // A refusal is written before the client has said anything, and in HTTP/1.
+        let newest = if is_refused {
+            Protocol::Http1
+        } else {
+            Protocol::Http2
+        };
+        let channel = listener
+            .tls
+            .as_ref()
+            .map(|tls| tls.accept(newest))
+            .transpose()?;
+        let (seat, tls) = (Some(seat), channel.map(Tls::new));
+        Ok(Self { socket, seat, tls })
+    }
 }
 
 impl Sockets {
-    pub(super) fn new(worker: usize, mailboxes: Arc<[Mailbox]>) -> Self {
-        let bell = Arc::clone(&mailboxes[worker].bell);
+    pub(super) fn new(worker: usize, mailboxes: Arc<[Mailbox]>, stats: Own<WorkerStats>) -> Self {
         Self {
-            clients: SideTable::default(),
-            backends: SideTable::default(),
-            bell,
+            entries: Entries::default(),
+            bell: Arc::clone(&mailboxes[worker].bell),
             mailboxes,
+            scratch: Scratch::default(),
+            stats,
+            introduction: None,
         }
     }
 
     pub(super) fn note_heard(&mut self, peer: Peer) {
-        if let Ok(entry) = self.entry(peer) {
-            entry.retrying = false;
+        if let Ok(Entry { raw, tls, .. }) = self.entries.get(peer) {
+            raw.retrying = false;
+            if let Some(tls) = tls {
+                tls.handle_ready(raw);
+            }
         }
     }
 
+    fn conclude(&mut self, peer: Peer, conclusion: Option<Conclusion>) {
+        let Some(Conclusion { outcome, subject }) = conclusion else {
+            return;
+        };
+        self.count_handshake(peer, outcome);
+        if let (Peer::Client(session), Some(subject)) = (peer, subject) {
+            self.introduction = Some((session, subject));
+        }
+    }
+
+    fn count_handshake(&self, peer: Peer, outcome: Handshake) {
+        let counts = match peer {
+            Peer::Client(_) => &self.stats.handshakes.clients,
+            Peer::Backend(_) => &self.stats.handshakes.backends,
+        };
+        counts[outcome as usize].add(1);
+    }
+}
+
+impl Entries {
     #[inline]
-    fn entry(&mut self, peer: Peer) -> io::Result<&mut Entry> {
+    fn get(&mut self, peer: Peer) -> io::Result<&mut Entry> {
         let entry = match peer {
             Peer::Client(session) => self.clients.get_mut(session),
             Peer::Backend(link) => self.backends.get_mut(link),
@@ -67,15 +127,11 @@ impl Sockets {
         entry.ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
-    fn detach(&mut self, peer: Peer) -> Option<Stream> {
-        let entry = match peer {
+    fn remove(&mut self, peer: Peer) -> Option<Entry> {
+        match peer {
             Peer::Client(session) => self.clients.remove(session),
             Peer::Backend(link) => self.backends.remove(link),
-        };
-        entry.map(|entry| Stream {
-            socket: entry.socket.into_socket(),
-            seat: entry.seat,
-        })
+        }
     }
 }
 
@@ -87,24 +143,22 @@ impl Network for Sockets {
     }
 
     fn attach(&mut self, peer: Peer, stream: Stream) -> io::Result<()> {
-        let waker = self.bell.waker(Ring::Socket(peer));
-        let mut entry = Entry {
-            socket: Watched::new(stream.socket)?,
-            seat: stream.seat,
-            waker,
-            backed_up: false,
-            retrying: false,
-        };
-        entry.await_readable();
+        let Stream { socket, seat, tls } = stream;
+        let mut raw = Raw::new(Watched::new(socket)?, self.bell.waker(Ring::Socket(peer)));
+        // One that comes from another worker may have been left with something to read or flush.
+        if tls.as_ref().is_some_and(|tls| !tls.is_silent()) {
+            raw.retry();
+        }
+        let entry = Entry { raw, seat, tls };
         match peer {
-            Peer::Client(session) => self.clients.insert(session, entry),
-            Peer::Backend(link) => self.backends.insert(link, entry),
+            Peer::Client(session) => self.entries.clients.insert(session, entry),
+            Peer::Backend(link) => self.entries.backends.insert(link, entry),
         }
         Ok(())
     }
 
-    fn connect(&mut self, link: LinkId, address: &Address) -> io::Result<()> {
-        let target = match address {
+    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()> {
+        let target = match &server.address {
             Address::Tcp(address) => SockAddr::from(*address),
             Address::Unix(path) => SockAddr::unix(path)?,
         };
@@ -112,135 +166,136 @@ impl Network for Sockets {
         if !target.is_unix() {
             socket.set_tcp_nodelay(true)?;
         }
-        match socket.connect(&target) {
-            Err(error)
-                if error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error()) =>
-            {
-                return Err(error);
-            }
-            _ => self.attach(Peer::Backend(link), Stream { socket, seat: None })?,
+        if let Err(error) = socket.connect(&target)
+            && error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error())
+        {
+            return Err(error);
         }
-        self.entry(Peer::Backend(link))?.await_writable();
+        let channel = server.tls.as_ref().map(|tls| tls.connect()).transpose()?;
+        let stream = Stream {
+            socket,
+            seat: None,
+            tls: channel.map(Tls::new),
+        };
+        self.attach(Peer::Backend(link), stream)?;
+        self.entries.get(Peer::Backend(link))?.raw.await_writable();
         Ok(())
     }
 
     fn connected(&mut self, link: LinkId) -> io::Result<()> {
-        let entry = self.entry(Peer::Backend(link))?;
-        match entry
-            .socket
-            .poll_write_ready(&mut Context::from_waker(&entry.waker))?
-        {
-            Poll::Pending => Err(ErrorKind::WouldBlock.into()),
-            Poll::Ready(_) => entry.socket.get_ref().take_error()?.map_or(Ok(()), Err),
+        let peer = Peer::Backend(link);
+        let Entry { raw, tls, .. } = self.entries.get(peer)?;
+        let Some(tls) = tls else {
+            return raw.connected();
+        };
+        if tls.is_silent() {
+            raw.connected()?;
         }
+        let outcome = tls.connect(raw, &mut self.scratch);
+        let conclusion = tls.take_conclusion();
+        self.conclude(peer, conclusion);
+        outcome
     }
 
     #[inline]
     fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize> {
-        let entry = self.entry(peer)?;
-        let Poll::Ready(mut ready) = entry
-            .socket
-            .poll_read_ready(&mut Context::from_waker(&entry.waker))?
-        else {
-            return Err(ErrorKind::WouldBlock.into());
+        let Entry { raw, tls, .. } = self.entries.get(peer)?;
+        let Some(tls) = tls else {
+            return raw.read(buffer);
         };
-        let outcome = ready.get_inner().read(buffer);
-        match &outcome {
-            Ok(0) => return outcome,
-            Ok(count) if *count == buffer.len() => {}
-            Err(error) if error.kind() != ErrorKind::WouldBlock => return outcome,
-            // A short read has emptied the socket; no second one is needed to learn that.
-            _ => ready.clear_ready(),
-        }
-        entry.await_readable();
+        let outcome = tls.read(raw, &mut self.scratch, buffer);
+        let conclusion = tls.take_conclusion();
+        self.conclude(peer, conclusion);
         outcome
     }
 
     #[inline]
     fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize> {
-        let entry = self.entry(peer)?;
-        entry.backed_up = true;
-        let Poll::Ready(mut ready) = entry
-            .socket
-            .poll_write_ready(&mut Context::from_waker(&entry.waker))?
-        else {
-            return Err(ErrorKind::WouldBlock.into());
-        };
-        let outcome = ready.get_inner().write(bytes);
-        match &outcome {
-            Ok(count) if *count == bytes.len() => entry.backed_up = false,
-            Err(error) if error.kind() != ErrorKind::WouldBlock => entry.backed_up = false,
-            _ => {
-                ready.clear_ready();
-                entry.await_writable();
-            }
+        let Entry { raw, tls, .. } = self.entries.get(peer)?;
+        match tls {
+            None => raw.write(bytes),
+            Some(tls) => tls.write(raw, &mut self.scratch, bytes),
         }
-        outcome
     }
 
     #[inline]
     fn is_backed_up(&mut self, peer: Peer) -> bool {
-        self.entry(peer).is_ok_and(|entry| entry.backed_up)
+        self.entries.get(peer).is_ok_and(|entry| match &entry.tls {
+            None => entry.raw.backed_up,
+            Some(tls) => tls.is_backed_up(),
+        })
+    }
+
+    #[inline]
+    fn poll_introduction(&mut self) -> Option<(SessionId, String)> {
+        self.introduction.take()
+    }
+
+    fn negotiated_http2(&mut self, peer: Peer) -> bool {
+        let entry = self.entries.get(peer);
+        entry.is_ok_and(|entry| entry.tls.as_ref().is_some_and(|tls| tls.negotiated_http2()))
     }
 
     fn retry(&mut self, peer: Peer) {
-        if let Ok(entry) = self.entry(peer) {
-            entry.retry();
+        if let Ok(entry) = self.entries.get(peer) {
+            entry.raw.retry();
         }
     }
 
     fn quick_ack(&mut self, link: LinkId) {
-        if let Ok(entry) = self.entry(Peer::Backend(link)) {
+        if let Ok(entry) = self.entries.get(Peer::Backend(link)) {
             // Only a hint, and one that a Unix socket has no use for.
-            let _ = entry.socket.get_ref().set_tcp_quickack(true);
+            let _ = entry.raw.socket.get_ref().set_tcp_quickack(true);
         }
     }
 
     fn shutdown(&mut self, peer: Peer) {
-        if let Ok(entry) = self.entry(peer) {
-            // If the connection has broken, the next read says so.
-            let _ = entry.socket.get_ref().shutdown(Shutdown::Write);
+        if let Ok(Entry { raw, tls, .. }) = self.entries.get(peer) {
+            match tls {
+                None => raw.shutdown(),
+                Some(tls) => tls.shutdown(raw),
+            }
         }
     }
 
     fn close(&mut self, peer: Peer, reset: bool) {
-        if let Some(stream) = self.detach(peer).filter(|_| reset) {
-            let _ = stream.socket.set_linger(Some(Duration::ZERO));
+        let Some(Entry { mut raw, seat, tls }) = self.entries.remove(peer) else {
+            return;
+        };
+        if reset {
+            let _ = raw.socket.get_ref().set_linger(Some(Duration::ZERO));
+        }
+        match tls {
+            Some(tls) if tls.is_handshaking() => self.count_handshake(peer, Handshake::Timeout),
+            Some(mut tls) if !reset => {
+                let rest = tls.close(&mut raw);
+                // A server has nothing to learn from it, and must not see one connection too many.
+                if !rest.is_empty() && matches!(peer, Peer::Client(_)) {
+                    tokio::spawn(tokio::time::timeout(FAREWELL, part(raw.socket, seat, rest)));
+                }
+            }
+            _ => {}
         }
     }
 
     fn hand(&mut self, to: usize, handover: Box<Handover>, socket_of: Option<LinkId>) {
-        let stream = socket_of.and_then(|link| self.detach(Peer::Backend(link)));
+        let entry = socket_of.and_then(|link| self.entries.remove(Peer::Backend(link)));
+        let stream = entry.map(|Entry { raw, seat, tls }| Stream {
+            socket: raw.socket.into_socket(),
+            seat,
+            tls,
+        });
         self.mailboxes[to].post(Letter::Handover(handover, stream));
     }
 }
 
-impl Entry {
-    /// Has the bell rung once there is something to read.
-    #[inline]
-    fn await_readable(&mut self) {
-        if self
-            .socket
-            .poll_read_ready(&mut Context::from_waker(&self.waker))
-            .is_ready()
-        {
-            self.retry();
-        }
+/// Writes the close_notify that a full socket had no room for. Without it, the client would take a
+/// body that ends with the connection to have been cut short.
+async fn part(socket: Watched, _seat: Option<Seat>, mut rest: Vec<u8>) -> io::Result<()> {
+    while !rest.is_empty() {
+        let write = |mut socket: &Socket| socket.write(&rest);
+        let count = socket.async_io(Interest::WRITABLE, write).await?;
+        rest.drain(..count);
     }
-
-    fn await_writable(&mut self) {
-        if self
-            .socket
-            .poll_write_ready(&mut Context::from_waker(&self.waker))
-            .is_ready()
-        {
-            self.retry();
-        }
-    }
-
-    fn retry(&mut self) {
-        if !mem::replace(&mut self.retrying, true) {
-            self.waker.wake_by_ref();
-        }
-    }
+    Ok(())
 }

@@ -66,7 +66,8 @@ impl WorkerThread {
     }
 
     fn new_worker(&self) -> Worker<Sockets> {
-        let sockets = Sockets::new(self.index, Arc::clone(&self.mailboxes));
+        let stats = self.snapshot.workers.own(self.index);
+        let sockets = Sockets::new(self.index, Arc::clone(&self.mailboxes), stats);
         let mut worker = Worker::new(self.index, &self.snapshot, sockets, fastrand::u64(..));
         worker.contain_panics(self.panics());
         worker

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{Bindings, Proxy, ReloadError, StartError};
 use crate::config::Config;
@@ -55,6 +55,9 @@ impl Proxy {
 
     pub(super) fn commit(&mut self, change: Change) {
         self.config = change.config;
+        for lapse in self.config.lapsed_certificates() {
+            warn!("{lapse}");
+        }
         self.crew.capacity.set_limit(client_limit(&self.config));
         self.snapshot()
             .telemetry

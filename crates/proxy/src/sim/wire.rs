@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use super::scenario::FIRST_PORT;
 use crate::engine::{Handover, LinkId};
-use crate::snapshot::Address;
+use crate::snapshot::{Address, Server};
 use crate::worker::{Network, Peer};
 
 pub(super) type Shared<T> = Rc<RefCell<T>>;
@@ -169,8 +169,8 @@ impl Network for Sockets {
         Ok(())
     }
 
-    fn connect(&mut self, link: LinkId, address: &Address) -> io::Result<()> {
-        let Address::Tcp(address) = address else {
+    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()> {
+        let Address::Tcp(address) = server.address else {
             unreachable!("scenarios use TCP")
         };
         let connection = Connection::new(None, &mut self.ether.borrow_mut().random);

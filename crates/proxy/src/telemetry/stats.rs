@@ -2,6 +2,7 @@
 
 use super::Departure;
 use super::cell::Cell;
+use super::handshakes::HandshakeStats;
 use super::histogram::{Durations, FineDurations};
 use crate::message::Refusal;
 
@@ -14,6 +15,7 @@ pub(crate) struct WorkerStats {
     /// In the order of [`Refusal::REASONS`].
     pub(crate) refusals: [Cell; Refusal::REASONS.len()],
     pub(crate) departures: [Cell; Departure::ALL.len()],
+    pub(crate) handshakes: HandshakeStats,
 }
 
 impl WorkerStats {

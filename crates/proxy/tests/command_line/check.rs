@@ -75,8 +75,8 @@ fn a_wrong_command_line_names_the_cause() {
             "--to: expected a host and port",
         ),
         (
-            "--listen 127.0.0.1:0 --to https://a.test",
-            "not supported by this version",
+            "--listen 127.0.0.1:0 --to https://a.test/app",
+            "--to: expected a URL with only a host and a port",
         ),
         (
             "check --listen 127.0.0.1:1 --to 127.0.0.1:1",

@@ -9,4 +9,5 @@ mod program;
 mod serve;
 mod shipped;
 mod systemd;
+mod tls;
 mod upgrade;

@@ -39,6 +39,15 @@ impl Program {
         Self::spawn(Command::new(BINARY), Some(config), arguments)
     }
 
+    /// Starts it with no file, and with `roots` in place of the system's root certificates.
+    pub(crate) fn trusting(roots: &Path, arguments: &[&str]) -> Self {
+        let mut command = Command::new(BINARY);
+        command
+            .env("SSL_CERT_FILE", roots)
+            .env_remove("SSL_CERT_DIR");
+        Self::spawn(command, None, arguments)
+    }
+
     /// Starts it with a hard limit on open files, which it cannot raise.
     pub(crate) fn with_file_limit(config: &str, files: usize) -> Self {
         let script = format!("ulimit -n {files} && exec \"$0\"");

@@ -66,9 +66,7 @@ fn a_feature_that_is_not_built_is_never_ignored() {
     for text in [
         "[runtime]\nsteering = 'cpu'",
         "[runtime]\nsteering = 'least_loaded'",
-        "[[listener]]\naddress = '[::1]:1'\ntls.client_ca = 'ca.crt'",
         "[limits.per_client]\nconnections = 1",
-        "[upstream.other]\nservers = ['https://a.test']",
         "[[route]]\nregex = '.'",
         "[[route]]\nredirect = {}",
         "[[route]]\nrespond = {}",

@@ -7,8 +7,9 @@ use super::Request;
 use crate::config::{ListenAddress, Protocol, Upstream};
 use crate::engine::Session;
 use crate::message::{
-    Buffer, FieldCopier, Nominated, Refusal, RequestHead, Version, authenticates_connection,
-    ends_at_this_hop, imitates_ours, is_x_forwarded, names_event_stream, reads_as,
+    Buffer, CLIENT_SUBJECT, FieldCopier, Nominated, Refusal, RequestHead, Version,
+    authenticates_connection, ends_at_this_hop, imitates_ours, is_x_forwarded, names_event_stream,
+    reads_as,
 };
 
 /// What the fields of a head say about how to treat the request.
@@ -168,7 +169,14 @@ impl Forwarding<'_> {
         }
         lines.push_all(&[self.session.peer_text(), b"\r\n"]);
         if !hints.has_forwarded_proto {
-            lines.push(b"X-Forwarded-Proto: http\r\n");
+            lines.push(if self.session.is_secure {
+                b"X-Forwarded-Proto: https\r\n"
+            } else {
+                b"X-Forwarded-Proto: http\r\n"
+            });
+        }
+        if let Some(subject) = &self.session.subject {
+            lines.push_all(&[CLIENT_SUBJECT, b": ", subject.as_bytes(), b"\r\n"]);
         }
         if let Some(host) = head.host.filter(|_| !hints.has_forwarded_host) {
             lines.push_all(&[b"X-Forwarded-Host: ", host, b"\r\n"]);

@@ -229,7 +229,7 @@ impl Engine {
         let (head, length) = request.head_and_length();
         match multiplex
             .multiplexer
-            .call(head, request.method, length, false)
+            .call(head, request.method, length, pool.server.tls.is_some())
         {
             None => Step::Waiting,
             Some(Ok(call)) => {

@@ -4,6 +4,7 @@ mod backends;
 mod clients;
 mod page;
 mod process;
+mod tls;
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,6 +37,8 @@ impl Collector for Scrape {
         backends::upstreams(snapshot, page)?;
         backends::health(snapshot, page)?;
         backends::traffic(snapshot, page)?;
+        tls::handshakes(snapshot, page)?;
+        tls::certificates(snapshot, page)?;
         process::workers(snapshot, page)?;
         process::proxy(snapshot, page)?;
         process::resources(snapshot, page)

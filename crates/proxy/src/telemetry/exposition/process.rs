@@ -135,7 +135,7 @@ pub(super) fn resources(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result
     )
 }
 
-fn unix_seconds(time: SystemTime) -> f64 {
+pub(super) fn unix_seconds(time: SystemTime) -> f64 {
     let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     since_epoch.as_secs_f64()
 }

@@ -1,0 +1,113 @@
+//! A certificate chain and its private key, read from PEM.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use super::certificate::Certificate;
+use super::{Digest, PROVIDER};
+
+/// The certificates of one file, the holder's own first.
+pub(crate) struct Chain {
+    file: PathBuf,
+    certificates: Vec<CertificateDer<'static>>,
+    leaf: Certificate,
+}
+
+/// What the proxy proves itself with, to clients or to servers.
+pub(crate) struct Identity {
+    file: PathBuf,
+    pub(super) leaf: Certificate,
+    pub(super) key: Arc<CertifiedKey>,
+}
+
+impl Chain {
+    pub(crate) fn from_pem(file: &Path, pem: &[u8]) -> Result<Self, String> {
+        let certificates = certificates(file, pem)?;
+        let leaf = Certificate::parse(&certificates[0]).map_err(|error| {
+            format!("the first certificate in {file:?} is not valid X.509: {error}")
+        })?;
+        Ok(Self {
+            file: file.to_owned(),
+            certificates,
+            leaf,
+        })
+    }
+
+    /// Takes the key in PKCS #8, PKCS #1 or SEC 1 form.
+    pub(crate) fn with_key(self, file: &Path, pem: &[u8]) -> Result<Identity, String> {
+        let key =
+            PrivateKeyDer::from_pem_slice(without_mark(pem)).map_err(|error| match error {
+                _ if String::from_utf8_lossy(pem).contains("ENCRYPTED") => format!(
+                    "the key in {file:?} is encrypted; expected one with no passphrase, \
+                 as `openssl pkey` writes"
+                ),
+                pem::Error::NoItemsFound => format!("found no private key in PEM form in {file:?}"),
+                error => format!("{file:?} is not valid PEM: {error}"),
+            })?;
+        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| {
+            format!(
+                "cannot use the key in {file:?}; expected RSA of 2,048 to 8,192 bits, \
+                 ECDSA on P-256, P-384 or P-521, or Ed25519"
+            )
+        })?;
+        // rustls would compare them only for a certificate of version 3, which is not what
+        // `openssl x509 -req` writes.
+        if key.public_key().as_deref() != self.leaf.public_key().ok().as_deref() {
+            return Err(format!(
+                "the key in {file:?} does not match the first certificate in {:?}",
+                self.file
+            ));
+        }
+        Ok(Identity {
+            file: self.file,
+            leaf: self.leaf,
+            key: Arc::new(CertifiedKey::new(self.certificates, key)),
+        })
+    }
+}
+
+impl Identity {
+    /// The file that holds the certificate.
+    pub(crate) fn file(&self) -> &Path {
+        &self.file
+    }
+
+    pub(crate) fn expiry(&self) -> SystemTime {
+        self.leaf.not_after()
+    }
+
+    /// Says so if the certificate has expired, or is not valid yet.
+    pub(crate) fn lapse(&self, now: SystemTime) -> Option<String> {
+        let lapse = self.leaf.lapse(now)?;
+        Some(format!("the certificate in {:?} {lapse}", self.file))
+    }
+
+    /// The chain decides the key, so it stands for both.
+    pub(super) fn digest(&self) -> Digest {
+        Digest::of(self.key.cert.iter().map(|certificate| &certificate[..]))
+    }
+}
+
+/// The certificates in a PEM file, of which there is at least one. Anything else in it is skipped.
+pub(super) fn certificates(
+    file: &Path,
+    pem: &[u8],
+) -> Result<Vec<CertificateDer<'static>>, String> {
+    let certificates = CertificateDer::pem_slice_iter(without_mark(pem))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| format!("{file:?} is not valid PEM: {error}"))?;
+    if certificates.is_empty() {
+        return Err(format!("found no certificate in PEM form in {file:?}"));
+    }
+    Ok(certificates)
+}
+
+/// A byte-order mark would hide the first section.
+fn without_mark(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+}

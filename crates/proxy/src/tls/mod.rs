@@ -1,0 +1,50 @@
+//! TLS without sockets: certificates, the terms of a handshake on either side, and records.
+//!
+//! A listener's [`Termination`] and a server's [`Origination`] are made with the configuration.
+//! Each begins [`Channel`]s, which `net` joins to sockets.
+
+mod certificate;
+mod channel;
+mod identity;
+mod origination;
+mod sni;
+mod termination;
+mod tickets;
+mod trust;
+
+use std::sync::{Arc, LazyLock};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use rustls::crypto::CryptoProvider;
+
+pub(crate) use channel::Channel;
+pub(crate) use identity::{Chain, Identity};
+pub(crate) use origination::{Credentials, Origination};
+pub(crate) use termination::{ClientAuth, Termination};
+pub(crate) use trust::Authorities;
+
+/// Protocol names in ALPN (RFC 7301 §6, RFC 9113 §3.2).
+const HTTP2: &[u8] = b"h2";
+const HTTP11: &[u8] = b"http/1.1";
+const HTTP10: &[u8] = b"http/1.0";
+
+/// Named outright, so that a program that embeds the proxy keeps its own default.
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+
+/// Tells whether two loadings of some files and settings came to the same thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Digest([u8; 32]);
+
+impl Digest {
+    fn of<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut context = Context::new(&SHA256);
+        for part in parts {
+            context.update(&part.len().to_be_bytes());
+            context.update(part);
+        }
+        let mut digest = [0; 32];
+        digest.copy_from_slice(context.finish().as_ref());
+        Self(digest)
+    }
+}

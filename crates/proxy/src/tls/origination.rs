@@ -1,0 +1,112 @@
+//! The terms on which the proxy shakes hands with a server.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustls::ClientConfig;
+use rustls::client::UnbufferedClientConnection;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use super::trust::ServerVerifier;
+use super::{Authorities, Channel, Digest, HTTP2, HTTP11, Identity, PROVIDER};
+use crate::config::Protocol;
+
+/// What the servers of an upstream have in common: whom to trust, and what to show and offer.
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    config: Arc<ClientConfig>,
+    identity: Option<Arc<Identity>>,
+    digest: Digest,
+}
+
+/// Two are equal if a connection made under one would do for the other.
+#[derive(Clone)]
+pub(crate) struct Origination {
+    credentials: Credentials,
+    /// What the server's certificate must be for. A DNS name is also sent in SNI.
+    name: ServerName<'static>,
+}
+
+impl Credentials {
+    pub(crate) fn new(
+        authorities: Authorities,
+        identity: Option<Arc<Identity>>,
+        protocol: Protocol,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let offer = match protocol {
+            Protocol::Http1 => HTTP11,
+            Protocol::Http2 => HTTP2,
+        };
+        let own = identity.as_ref().map_or(Digest::of([]), |own| own.digest());
+        let digest = Digest::of([&authorities.digest.0, &own.0, offer]);
+        let builder = ClientConfig::builder_with_provider(Arc::clone(&PROVIDER))
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(ServerVerifier::new(authorities)?));
+        let mut config = match &identity {
+            Some(own) => builder
+                .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(Arc::clone(&own.key)))),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![offer.to_vec()];
+        Ok(Self {
+            config: Arc::new(config),
+            identity,
+            digest,
+        })
+    }
+
+    pub(crate) fn towards(&self, name: ServerName<'static>) -> Origination {
+        Origination {
+            credentials: self.clone(),
+            name,
+        }
+    }
+}
+
+impl Origination {
+    pub(crate) fn identity(&self) -> Option<&Arc<Identity>> {
+        self.credentials.identity.as_ref()
+    }
+
+    /// The name that is sent in SNI, unless the server is known by its IP address.
+    pub(crate) fn host_name(&self) -> Option<&str> {
+        match &self.name {
+            ServerName::DnsName(name) => Some(name.as_ref()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn connect(&self) -> io::Result<Channel> {
+        let config = Arc::clone(&self.credentials.config);
+        let connection = UnbufferedClientConnection::new(config, self.name.clone());
+        connection.map(Channel::to_server).map_err(io::Error::other)
+    }
+
+    /// Shakes hands on a stream of the control thread.
+    pub(crate) async fn secure<S>(&self, stream: S) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let connector = TlsConnector::from(Arc::clone(&self.credentials.config));
+        connector.connect(self.name.clone(), stream).await
+    }
+}
+
+impl PartialEq for Origination {
+    fn eq(&self, other: &Self) -> bool {
+        self.credentials.digest == other.credentials.digest && self.name == other.name
+    }
+}
+
+impl Eq for Origination {}
+
+impl fmt::Debug for Origination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}

@@ -1,0 +1,63 @@
+//! Chooses a listener's certificate by the name that the client asks for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use super::Identity;
+
+/// Each list is in the order of the configuration.
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    exact: HashMap<String, Vec<Arc<CertifiedKey>>>,
+    /// By what follows `*.`.
+    wildcard: HashMap<String, Vec<Arc<CertifiedKey>>>,
+    /// The first certificate, and those for just the same names: its twins of another kind of key.
+    default: Vec<Arc<CertifiedKey>>,
+}
+
+impl Directory {
+    pub(super) fn new(identities: &[Arc<Identity>]) -> Self {
+        let mut directory = Self::default();
+        let mut first_names = None;
+        for identity in identities {
+            let mut names = identity.leaf.names();
+            names.sort();
+            for name in &names {
+                let (table, name) = match name.strip_prefix("*.") {
+                    Some(parent) => (&mut directory.wildcard, parent),
+                    None => (&mut directory.exact, name.as_str()),
+                };
+                let keys = table.entry(name.to_owned()).or_default();
+                keys.push(Arc::clone(&identity.key));
+            }
+            if *first_names.get_or_insert_with(|| names.clone()) == names {
+                directory.default.push(Arc::clone(&identity.key));
+            }
+        }
+        directory
+    }
+}
+
+impl ResolvesServerCert for Directory {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        // rustls gives the name in lower case.
+        let name = hello.server_name().map(|name| name.trim_end_matches('.'));
+        let exact = name.and_then(|name| self.exact.get(name));
+        // A wildcard stands for exactly one label (RFC 9525 §6.3).
+        let wildcard = name.and_then(|name| self.wildcard.get(name.split_once('.')?.1));
+        let mut candidates = exact.into_iter().chain(wildcard).flatten();
+        let is_usable = |candidate: &&Arc<CertifiedKey>| {
+            let signer = candidate.key.choose_scheme(hello.signature_schemes());
+            signer.is_some()
+        };
+        candidates
+            .find(is_usable)
+            .or_else(|| self.default.iter().find(is_usable))
+            // The handshake then fails with the alert that says why.
+            .or(self.default.first())
+            .cloned()
+    }
+}

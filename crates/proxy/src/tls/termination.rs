@@ -1,0 +1,101 @@
+//! The terms on which a listener shakes hands with its clients.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use rustls::ServerConfig;
+use rustls::server::{NoServerSessionStorage, UnbufferedServerConnection, WebPkiClientVerifier};
+
+use super::sni::Directory;
+use super::tickets::Tickets;
+use super::{Authorities, Channel, Digest, HTTP2, HTTP10, HTTP11, Identity, PROVIDER};
+use crate::config::Protocol;
+
+/// What a listener offers in ALPN, the best first. A client that names none of them is refused.
+const PROTOCOLS: &[&[u8]] = &[HTTP2, HTTP11, HTTP10];
+
+/// Whether a client may come without a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ClientAuth {
+    Required,
+    Optional,
+}
+
+pub(crate) struct Termination {
+    config: Arc<ServerConfig>,
+    /// The same without HTTP/2.
+    http1_config: Arc<ServerConfig>,
+    identities: Vec<Arc<Identity>>,
+    digest: Digest,
+}
+
+impl Termination {
+    /// The first of `identities` is for clients that ask for a name that none has, or for none.
+    pub(crate) fn new(
+        identities: Vec<Arc<Identity>>,
+        clients: Option<(Authorities, ClientAuth)>,
+    ) -> Result<Self, Box<dyn std::error::Error>> {
+        let (verifier, admission) = match clients {
+            None => (WebPkiClientVerifier::no_client_auth(), Digest::of([])),
+            Some((authorities, auth)) => {
+                let admission = Digest::of([&authorities.digest.0[..], &[auth as u8]]);
+                let verifier = WebPkiClientVerifier::builder_with_provider(
+                    authorities.roots,
+                    Arc::clone(&PROVIDER),
+                );
+                let verifier = match auth {
+                    ClientAuth::Required => verifier,
+                    ClientAuth::Optional => verifier.allow_unauthenticated(),
+                };
+                (verifier.build()?, admission)
+            }
+        };
+        let mut config = ServerConfig::builder_with_provider(Arc::clone(&PROVIDER))
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(Directory::new(&identities)));
+        config.alpn_protocols = PROTOCOLS.iter().map(|name| name.to_vec()).collect();
+        config.ticketer = Arc::new(Tickets::new(admission)?);
+        // A cache would have every handshake take a lock that all workers share.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        let mut http1_config = config.clone();
+        http1_config.alpn_protocols.retain(|name| name != HTTP2);
+        let digests = identities.iter().map(|identity| identity.digest());
+        let digests: Vec<_> = digests.chain([admission]).collect();
+        Ok(Self {
+            config: Arc::new(config),
+            http1_config: Arc::new(http1_config),
+            identities,
+            digest: Digest::of(digests.iter().map(|digest| &digest.0[..])),
+        })
+    }
+
+    pub(crate) fn identities(&self) -> &[Arc<Identity>] {
+        &self.identities
+    }
+
+    /// Begins a connection on which `newest` and the protocols before it are offered.
+    pub(crate) fn accept(&self, newest: Protocol) -> io::Result<Channel> {
+        let config = match newest {
+            Protocol::Http1 => &self.http1_config,
+            Protocol::Http2 => &self.config,
+        };
+        let connection = UnbufferedServerConnection::new(Arc::clone(config));
+        connection.map(Channel::to_client).map_err(io::Error::other)
+    }
+}
+
+impl PartialEq for Termination {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Eq for Termination {}
+
+impl fmt::Debug for Termination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let files = self.identities.iter().map(|identity| identity.file());
+        f.debug_list().entries(files).finish()
+    }
+}

@@ -1,0 +1,64 @@
+//! What `check` says of certificates, and whom the program trusts when it is told nothing.
+
+use std::fs;
+
+use rcgen::{CertificateParams, KeyPair, date_time_ymd};
+use tempfile::NamedTempFile;
+
+use crate::http::{Backend, get, try_get};
+use crate::program::Program;
+
+/// A file with a self-signed certificate for 127.0.0.1 and its key, valid between these years.
+fn certificate(from: i32, to: i32) -> NamedTempFile {
+    let (file, key) = (NamedTempFile::new().unwrap(), KeyPair::generate().unwrap());
+    let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    (params.not_before, params.not_after) = (date_time_ymd(from, 1, 1), date_time_ymd(to, 1, 1));
+    let pem = params.self_signed(&key).unwrap().pem() + &key.serialize_pem();
+    fs::write(&file, pem).unwrap();
+    file
+}
+
+fn config(certificate: &NamedTempFile, server: &str) -> String {
+    let file = certificate.path();
+    format!(
+        "[[listener]]\naddress = '127.0.0.1:0'\n\
+         tls.certificates = [{{ cert = {file:?}, key = {file:?} }}]\n\
+         [upstream.app]\nservers = ['{server}']"
+    )
+}
+
+#[test]
+fn check_names_a_certificate_that_is_out_of_date() {
+    for (from, to, code, expected) in [
+        (2000, 4000, 0, "the configuration is valid"),
+        (2000, 2001, 2, "expired at 2001-01-01T00:00:00Z"),
+        (3999, 4000, 2, "is not valid until 3999-01-01T00:00:00Z"),
+    ] {
+        let file = certificate(from, to);
+        let program = Program::with_file(&config(&file, "127.0.0.1:1"), &["check"]);
+        let output = program.exits_with(code);
+        assert!(output.contains(expected), "{output}");
+        assert_eq!(output.contains(file.path().to_str().unwrap()), code != 0);
+    }
+}
+
+#[test]
+fn an_https_server_is_verified_against_the_systems_roots() {
+    let (own, backend) = (certificate(2000, 4000), Backend::start("inner"));
+    let mut server = Program::with_file(&config(&own, &backend.address.to_string()), &[]);
+    let url = format!("https://{}", server.listener());
+    let arguments = ["--listen", "127.0.0.1:0", "--to", &url];
+
+    let mut trusting = Program::trusting(own.path(), &arguments);
+    assert_eq!(get(trusting.listener(), "/"), "inner");
+
+    let other = certificate(2000, 4000);
+    let mut wary = Program::trusting(other.path(), &arguments);
+    let response = try_get(wary.listener(), "/").unwrap();
+    assert!(response.starts_with("HTTP/1.1 502 "), "{response}");
+    wary.line_with("the TLS handshake failed: invalid peer certificate");
+
+    let none = NamedTempFile::new().unwrap();
+    let output = Program::trusting(none.path(), &arguments).exits_with(2);
+    assert!(output.contains("found no root certificates"), "{output}");
+}
