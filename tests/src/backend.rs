@@ -5,12 +5,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use rustls::ServerConfig;
 use socket2::{SockAddr, Socket};
 
 use crate::exchange::{Connection, Exchange};
 use crate::log;
 use crate::message::excerpt;
 use crate::port::{Port, listen};
+use crate::tls::{Layer, ServerTls};
 use crate::wait::{wait_for, wait_until};
 use crate::wire::Wire;
 
@@ -20,6 +22,7 @@ pub struct Backend {
     name: String,
     address: SockAddr,
     software: Option<&'static str>,
+    tls: Option<Arc<ServerConfig>>,
     listener: RefCell<Option<Socket>>,
     connections: RefCell<Vec<Arc<Mutex<Connection>>>>,
     most_open: Cell<usize>,
@@ -49,6 +52,7 @@ impl Backend {
             name,
             address,
             software: None,
+            tls: None,
             listener: RefCell::default(),
             connections: RefCell::default(),
             most_open: Cell::default(),
@@ -61,6 +65,12 @@ impl Backend {
     /// Puts this `Server` field in the responses that [`Exchange::reply`] spells.
     pub fn calling_itself(mut self, software: &'static str) -> Self {
         self.software = Some(software);
+        self
+    }
+
+    /// Speaks TLS. Handshakes advance only while the test waits on this backend.
+    pub fn secured(mut self, tls: ServerTls) -> Self {
+        self.tls = Some(tls.config());
         self
     }
 
@@ -152,6 +162,14 @@ impl Backend {
         }
     }
 
+    /// Sends bytes on every open connection, whatever has or has not arrived on it.
+    pub fn greet(&self, bytes: &str) {
+        self.catch_up();
+        for connection in self.connections.borrow().iter() {
+            connection.lock().unwrap().wire.try_send(bytes.as_bytes());
+        }
+    }
+
     /// The next request, if one has arrived.
     pub fn poll(&self) -> Option<Exchange> {
         let mut exchange = self.poll_head()?;
@@ -204,7 +222,10 @@ impl Backend {
             self.most_open
                 .set(self.most_open.get().max(self.count_open() + 1));
             let mut connections = self.connections.borrow_mut();
-            let wire = Wire::new(format!("backend connection {}", connections.len()), socket);
+            let mut wire = Wire::new(format!("backend connection {}", connections.len()), socket);
+            if let Some(config) = &self.tls {
+                wire.secure(Layer::accept(config));
+            }
             connections.push(Arc::new(Mutex::new(Connection {
                 wire,
                 between_requests: true,

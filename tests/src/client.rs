@@ -6,6 +6,7 @@ use std::path::Path;
 use socket2::{SockAddr, Socket, Type};
 
 use crate::message::{Message, excerpt};
+use crate::tls::{ClientTls, Handshake};
 use crate::wire::Wire;
 
 /// Spells an HTTP/1.1 request from `"METHOD target"`, further field lines and a body. It adds
@@ -53,6 +54,36 @@ impl Client {
         }
     }
 
+    /// Shakes hands, and speaks TLS from here on.
+    #[track_caller]
+    pub fn secure(self, tls: &ClientTls) -> Self {
+        self.try_secure(tls).expect("a TLS handshake")
+    }
+
+    /// Like [`secure`](Self::secure), but returns the message of a failed handshake.
+    pub fn try_secure(mut self, tls: &ClientTls) -> Result<Self, String> {
+        self.wire.secure(tls.layer());
+        self.wire.shake_hands().map_err(|error| error.to_string())?;
+        Ok(self)
+    }
+
+    /// What the TLS handshake settled.
+    #[track_caller]
+    pub fn handshake(&self) -> Handshake {
+        self.wire.handshake()
+    }
+
+    /// Has both sides change their TLS 1.3 keys, beginning with the next bytes sent.
+    #[track_caller]
+    pub fn update_keys(&mut self) {
+        self.wire.update_keys();
+    }
+
+    /// What was wrong with the way that the connection ended: a reset, an alert, no close_notify.
+    pub fn fault(&self) -> Option<String> {
+        self.wire.fault()
+    }
+
     /// Sends bytes as they are.
     #[track_caller]
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
@@ -86,6 +117,11 @@ impl Client {
     /// Closes the sending half.
     pub fn send_fin(&mut self) {
         self.wire.send_fin();
+    }
+
+    /// Closes the sending half without TLS's close_notify.
+    pub fn send_bare_fin(&mut self) {
+        self.wire.send_bare_fin();
     }
 
     /// Vanishes with a TCP reset.

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::message::Message;
+use crate::tls::Handshake;
 use crate::wire::Wire;
 
 /// The backend's end of one connection.
@@ -112,6 +113,22 @@ impl Exchange {
         let mut connection = self.lock();
         connection.wire.send_fin();
         connection.between_requests = false;
+    }
+
+    /// Closes without TLS's close_notify.
+    pub fn close_bare(&self) {
+        self.lock().wire.send_bare_fin();
+    }
+
+    /// What the connection's TLS handshake settled.
+    #[track_caller]
+    pub fn handshake(&self) -> Handshake {
+        self.lock().wire.handshake()
+    }
+
+    /// What was wrong with the way that the connection ended: a reset, an alert, no close_notify.
+    pub fn fault(&self) -> Option<String> {
+        self.lock().wire.fault()
     }
 
     /// Ends the connection with a TCP reset.

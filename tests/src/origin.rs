@@ -41,9 +41,14 @@ impl Origin {
     }
 
     /// Hands every request to `script`.
-    pub fn scripted(mut script: impl FnMut(&Exchange) + Send + 'static) -> Self {
+    pub fn scripted(script: impl FnMut(&Exchange) + Send + 'static) -> Self {
+        Self::driving(Backend::start(), script)
+    }
+
+    /// Hands every request that reaches `backend` to `script`.
+    pub fn driving(backend: Backend, mut script: impl FnMut(&Exchange) + Send + 'static) -> Self {
         let shared = Arc::new(Shared {
-            backend: Mutex::new(Backend::start()),
+            backend: Mutex::new(backend),
             requests: Mutex::default(),
             stop: AtomicBool::new(false),
         });

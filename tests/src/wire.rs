@@ -1,12 +1,13 @@
 //! One end of a connection: the reading and writing that clients and backends share.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::time::Duration;
 
 use socket2::Socket;
 
 use crate::message::{Framing, Message, excerpt, lossy};
+use crate::tls::{Handshake, Layer};
 use crate::wait::PATIENCE;
 
 /// More than the socket buffers on both sides of the proxy can hold. A flood that gets this far
@@ -21,6 +22,9 @@ pub(crate) struct Wire {
     unread: Vec<u8>,
     /// Whether the proxy has closed or reset its end.
     ended: bool,
+    /// Why it ended, unless that was in good order.
+    fault: Option<String>,
+    tls: Option<Layer>,
 }
 
 impl Wire {
@@ -40,12 +44,38 @@ impl Wire {
             socket: Some(socket),
             unread: Vec::new(),
             ended: false,
+            fault: None,
+            tls: None,
         }
+    }
+
+    /// Speaks TLS from here on. The handshake advances with each read.
+    pub(crate) fn secure(&mut self, layer: Layer) {
+        self.tls = Some(layer);
+    }
+
+    pub(crate) fn shake_hands(&mut self) -> io::Result<()> {
+        let (tls, socket) = self.layers();
+        tls.map_or(Ok(()), |tls| tls.shake_hands(socket))
+    }
+
+    #[track_caller]
+    pub(crate) fn handshake(&self) -> Handshake {
+        self.tls.as_ref().expect("TLS").handshake()
+    }
+
+    #[track_caller]
+    pub(crate) fn update_keys(&mut self) {
+        self.tls.as_mut().expect("TLS").update_keys();
+    }
+
+    pub(crate) fn fault(&self) -> Option<String> {
+        self.fault.clone()
     }
 
     #[track_caller]
     pub(crate) fn send(&mut self, bytes: &[u8]) {
-        if let Err(error) = self.socket().write_all(bytes) {
+        if let Err(error) = self.write_all(bytes).and_then(|()| self.flush()) {
             panic!(
                 "{} could not send \"{}\": {error}",
                 self.name,
@@ -56,29 +86,36 @@ impl Wire {
 
     /// Sends unless the proxy has gone, and says whether it did.
     pub(crate) fn try_send(&mut self, bytes: &[u8]) -> bool {
-        self.socket().write_all(bytes).is_ok()
+        self.write_all(bytes).and_then(|()| self.flush()).is_ok()
     }
 
     /// Repeats `pattern` until the proxy stops taking it, and returns how many bytes it took.
     #[track_caller]
     pub(crate) fn flood(&mut self, pattern: &str) -> usize {
         let block = pattern.repeat((1 << 16) / pattern.len());
-        let mut socket = self.socket();
-        socket
+        self.socket()
             .set_write_timeout(Some(Duration::from_millis(100)))
             .expect("a write timeout");
         let mut sent = 0;
-        while let Ok(count) = socket.write(&block.as_bytes()[sent % pattern.len()..]) {
+        while let Ok(count) = self.write(&block.as_bytes()[sent % pattern.len()..]) {
             sent += count;
             assert!(sent < FLOOD_LIMIT, "{} met no back-pressure", self.name);
         }
-        socket
+        self.socket()
             .set_write_timeout(Some(PATIENCE))
             .expect("a write timeout");
         sent
     }
 
+    /// Under TLS, close_notify goes first.
     pub(crate) fn send_fin(&mut self) {
+        if let (Some(tls), socket) = self.layers() {
+            let _ = tls.close(socket);
+        }
+        self.send_bare_fin();
+    }
+
+    pub(crate) fn send_bare_fin(&mut self) {
         // This fails only if the proxy has reset the connection already.
         let _ = self.socket().shutdown(Shutdown::Write);
     }
@@ -226,10 +263,15 @@ impl Wire {
     fn receive(&mut self) -> bool {
         let mut block = [0; 1 << 16];
         while !self.ended {
-            match self.socket().read(&mut block) {
+            let outcome = match self.layers() {
+                (Some(tls), socket) => tls.read(socket, &mut block),
+                (None, mut socket) => socket.read(&mut block),
+            };
+            match outcome {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Ok(0) | Err(_) => self.ended = true,
+                Err(error) => (self.ended, self.fault) = (true, Some(error.to_string())),
+                Ok(0) => self.ended = true,
                 Ok(count) => {
                     self.unread.extend_from_slice(&block[..count]);
                     return true;
@@ -241,10 +283,10 @@ impl Wire {
 
     #[track_caller]
     fn fail(&self, what: &str) -> ! {
-        let outcome = if self.ended {
-            "the connection ended"
-        } else {
-            "time ran out"
+        let outcome = match &self.fault {
+            Some(fault) => fault,
+            None if self.ended => "the connection ended",
+            None => "time ran out",
         };
         let unread = excerpt(&self.unread);
         panic!(
@@ -258,5 +300,28 @@ impl Wire {
         self.socket
             .as_ref()
             .expect("a connection that the test has not reset")
+    }
+
+    #[track_caller]
+    fn layers(&mut self) -> (Option<&mut Layer>, &Socket) {
+        let socket = self
+            .socket
+            .as_ref()
+            .expect("a connection that is not reset");
+        (self.tls.as_mut(), socket)
+    }
+}
+
+impl Write for Wire {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.layers() {
+            (Some(tls), socket) => tls.write(socket, bytes),
+            (None, mut socket) => socket.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let (tls, socket) = self.layers();
+        tls.map_or(Ok(()), |tls| tls.flush(socket))
     }
 }

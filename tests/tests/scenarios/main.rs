@@ -31,5 +31,6 @@ mod sockets;
 mod status;
 mod streaming;
 mod timeouts;
+mod tls;
 mod tunnels;
 mod workers;
