@@ -17,7 +17,7 @@ pub(super) struct Source {
     /// Run with no file, listening on IP:PORT or unix:PATH; may be repeated
     #[arg(long, value_name = "ADDR", requires = "to")]
     listen: Vec<String>,
-    /// The servers to forward to, each HOST:PORT, http[s]://HOST[:PORT] or unix:PATH
+    /// The servers to forward to, each HOST:PORT, an http:// or https:// URL, or unix:PATH
     #[arg(long, value_name = "ADDR", requires = "listen", num_args = 1..)]
     to: Vec<String>,
 }

@@ -1,12 +1,13 @@
-//! What `check` says of certificates, and whom the program trusts when it is told nothing.
+//! Certificates as the program meets them: in `check`, among the system's roots, across an upgrade.
 
-use std::fs;
+use std::{fs, thread};
 
 use rcgen::{CertificateParams, KeyPair, date_time_ymd};
 use tempfile::NamedTempFile;
 
 use crate::http::{Backend, get, try_get};
-use crate::program::Program;
+use crate::program::{Program, wait_until};
+use crate::upgrade::upgrade;
 
 /// A file with a self-signed certificate for 127.0.0.1 and its key, valid between these years.
 fn certificate(from: i32, to: i32) -> NamedTempFile {
@@ -61,4 +62,37 @@ fn an_https_server_is_verified_against_the_systems_roots() {
     let none = NamedTempFile::new().unwrap();
     let output = Program::trusting(none.path(), &arguments).exits_with(2);
     assert!(output.contains("found no root certificates"), "{output}");
+}
+
+#[test]
+fn an_upgrade_takes_up_a_new_certificate_while_a_request_finishes_under_the_old() {
+    for protocol in ["http1", "http2"] {
+        let backend = Backend::start("inner");
+        let [old, new] = [3000, 4000].map(|end| certificate(2000, end));
+        let serving = |own| config(own, &backend.address.to_string());
+        let mut proxy = Program::installed(&serving(&old), |_| {});
+        let address = proxy.listener();
+        // A second proxy is the client, and trusts one certificate alone.
+        let trusting = |own: &NamedTempFile| {
+            let config = format!(
+                "[[listener]]\naddress = '127.0.0.1:0'\n[upstream.app]\nservers = ['{address}']\n\
+                 protocol = '{protocol}'\nretries = 0\ntls.ca = {:?}",
+                own.path()
+            );
+            Program::with_file(&config, &[])
+        };
+        let (mut before, mut after) = (trusting(&old), trusting(&new));
+        let entrance = before.listener();
+        let client = thread::spawn(move || get(entrance, "/held"));
+        let held = backend.holds_a_request();
+
+        proxy.rewrite(&serving(&new));
+        upgrade(&proxy);
+        let entrance = after.listener();
+        wait_until("the new certificate is shown", || {
+            try_get(entrance, "/").unwrap().ends_with("inner")
+        });
+        drop(held);
+        assert_eq!(client.join().unwrap(), "inner", "{protocol}");
+    }
 }
