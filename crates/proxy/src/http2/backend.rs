@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::future::Future;
+use std::mem;
 use std::pin::{Pin, pin};
 use std::task::Poll;
 
@@ -31,11 +32,15 @@ pub(crate) struct Call {
     method: Method,
     upload: Outlet,
     download: Download,
+    /// Bytes that have been taken, and that still count against the stream's window.
+    unreleased: usize,
 }
 
 enum Download {
     Head(ResponseFuture),
     Body(RecvStream),
+    /// The head allows no body, which `h2` checks only for HEAD.
+    Bodiless(RecvStream),
 }
 
 pub(crate) enum CallEvent {
@@ -127,6 +132,7 @@ impl Multiplexer {
             method,
             upload: Outlet::new(stream, body.is_empty()),
             download: Download::Head(response),
+            unreleased: 0,
         }))
     }
 }
@@ -145,7 +151,17 @@ impl Call {
         self.upload.flush().unwrap_or(false)
     }
 
-    /// The next thing that has come. Taking data opens the stream's window again.
+    /// Lets the server send as much again as has been taken, and says whether that is anything.
+    pub(crate) fn open_window(&mut self) -> bool {
+        let (Download::Body(body), count @ 1..) =
+            (&mut self.download, mem::take(&mut self.unreleased))
+        else {
+            return false;
+        };
+        body.flow_control().release_capacity(count).is_ok()
+    }
+
+    /// The next thing that has come.
     pub(crate) fn poll(&mut self, rules: &Rules, slots: &mut FieldSlots) -> Option<CallEvent> {
         let Poll::Ready(event) = self.try_poll(rules, slots) else {
             return None;
@@ -167,6 +183,7 @@ impl Call {
         slots: &mut FieldSlots,
     ) -> Poll<Result<CallEvent, h2::Error>> {
         let context = &mut context();
+        let is_bodiless = matches!(self.download, Download::Bodiless(_));
         let event = match &mut self.download {
             Download::Head(response) => {
                 if let Poll::Ready(Some(Ok(interim))) = response.poll_informational(context) {
@@ -180,24 +197,34 @@ impl Call {
                     rules,
                     slots,
                 );
-                self.download = Download::Body(response.into_body());
+                self.download = match &event {
+                    CallEvent::Head(received) if received.head.body.is_empty() => {
+                        Download::Bodiless(response.into_body())
+                    }
+                    _ => Download::Body(response.into_body()),
+                };
                 event
             }
-            Download::Body(body) => match std::task::ready!(body.poll_data(context)).transpose()? {
-                Some(data) => {
-                    body.flow_control().release_capacity(data.len())?;
-                    CallEvent::Data(data)
+            Download::Body(body) | Download::Bodiless(body) => {
+                match std::task::ready!(body.poll_data(context)).transpose()? {
+                    Some(data) if is_bodiless && !data.is_empty() => {
+                        CallEvent::Malformed("data in a response that has no body".into())
+                    }
+                    Some(data) => {
+                        self.unreleased += data.len();
+                        CallEvent::Data(data)
+                    }
+                    None => from_trailers(
+                        std::task::ready!(body.poll_trailers(context))?,
+                        rules,
+                        slots,
+                    )
+                    .map_or_else(
+                        |error| CallEvent::Malformed(error.kind().to_string()),
+                        CallEvent::End,
+                    ),
                 }
-                None => from_trailers(
-                    std::task::ready!(body.poll_trailers(context))?,
-                    rules,
-                    slots,
-                )
-                .map_or_else(
-                    |error| CallEvent::Malformed(error.kind().to_string()),
-                    CallEvent::End,
-                ),
-            },
+            }
         };
         Poll::Ready(Ok(event))
     }

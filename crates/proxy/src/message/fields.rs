@@ -173,6 +173,7 @@ pub(crate) fn names_event_stream(media: &[u8]) -> bool {
 /// NTLM and Negotiate log a connection in, so that whoever uses it next is that user.
 pub(crate) fn authenticates_connection(credentials: &[u8]) -> bool {
     let scheme = credentials
+        .trim_ascii_start()
         .split(u8::is_ascii_whitespace)
         .next()
         .unwrap_or_default();

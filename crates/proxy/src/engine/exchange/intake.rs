@@ -83,7 +83,12 @@ impl Engine {
         bytes: &[u8],
         refusal: Refusal,
     ) -> ExchangeId {
-        let request = Request::new(Method::Get, BodyLength::Absent);
+        let method = if bytes.starts_with(b"HEAD ") {
+            Method::Head
+        } else {
+            Method::Get
+        };
+        let request = Request::new(method, BodyLength::Absent);
         let exchange = self.open_exchange(session, Rc::clone(&self.plan.unrouted), request);
         self.account_for_bytes(exchange, bytes);
         self.refuse(exchange, refusal);

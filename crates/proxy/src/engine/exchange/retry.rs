@@ -129,14 +129,8 @@ impl Engine {
                 );
             }
             (_, place) => {
-                if let Place::On(link) = place
-                    && self.exchanges[id].is_multiplexed()
-                {
-                    self.blame(
-                        self.links[link].pool(),
-                        Refusal::ResponseTimeout,
-                        &"no response within forward_timeout",
-                    );
+                if let Place::On(link) = place {
+                    self.note_lane_timeout(link, self.exchanges[id].ready_at);
                 }
                 self.refuse(id, Refusal::ResponseTimeout);
             }

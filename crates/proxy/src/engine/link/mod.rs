@@ -2,6 +2,7 @@
 //! are what keeps each response with its own exchange.
 
 mod ending;
+mod lane;
 mod multiplex;
 mod opening;
 mod passing;
@@ -137,10 +138,6 @@ struct Lead {
 }
 
 impl Link {
-    pub(super) fn pool(&self) -> PoolId {
-        self.pool
-    }
-
     pub(super) fn leader(&self) -> Option<ExchangeId> {
         self.slots.front().map(|slot| slot.exchange)
     }
@@ -160,8 +157,13 @@ impl Link {
                 .is_some_and(|multiplex| multiplex.has_free_lane())
     }
 
+    /// Whether it has nothing on it, and will take something.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.depth() == 0 && !self.ending
+    }
+
     /// An HTTP/2 connection is not made until the server has sent its settings.
-    fn is_opening(&self) -> bool {
+    pub(super) fn is_opening(&self) -> bool {
         self.phase == Phase::Connecting || (self.multiplex.is_some() && !self.record.proven)
     }
 

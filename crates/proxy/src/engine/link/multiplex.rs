@@ -3,37 +3,24 @@
 
 use std::fmt::Display;
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::lane::{Lane, Step};
 use super::{LinkId, occupant};
-use crate::engine::pool::PoolId;
 use crate::engine::{Engine, ExchangeId};
-use crate::http2::{Call, CallEvent, Multiplexer};
-use crate::message::{Refusal, WINDOW};
+use crate::http2::Multiplexer;
+use crate::message::Refusal;
 use crate::store::Watch;
 use crate::telemetry::Resend;
+
+/// What comes this soon after a request may be the greeting of the connection that it opened.
+const SETTLING: Duration = Duration::from_millis(100);
 
 pub(super) struct Multiplex {
     pub(super) multiplexer: Multiplexer,
     pub(super) lanes: Vec<Lane>,
-}
-
-pub(super) struct Lane {
-    exchange: ExchangeId,
-    /// `None` for as long as nothing of the request has been written.
-    call: Option<Call>,
-    sent_at: Instant,
-    /// When the response began, or last moved.
-    active_at: Option<Instant>,
-    /// Since when the response has been kept from the client, waiting to be whole.
-    held_since: Option<Instant>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    Waiting,
-    Moved,
-    Left,
+    /// When the server last sent anything.
+    pub(super) heard_at: Option<Instant>,
 }
 
 impl Multiplex {
@@ -41,17 +28,12 @@ impl Multiplex {
         Box::new(Self {
             multiplexer: Multiplexer::new(),
             lanes: Vec::new(),
+            heard_at: None,
         })
     }
 
     pub(super) fn add(&mut self, exchange: ExchangeId, now: Instant) {
-        self.lanes.push(Lane {
-            exchange,
-            call: None,
-            sent_at: now,
-            active_at: None,
-            held_since: None,
-        });
+        self.lanes.push(Lane::new(exchange, now));
     }
 
     pub(super) fn has_free_lane(&self) -> bool {
@@ -112,8 +94,30 @@ impl Engine {
             let pool = link.pool;
             self.log_fault(pool, "lost the connection to the server", cause);
             self.note_status(pool, 502);
+        } else if link.record.served > 0 && !link.ending {
+            self.pools[link.pool]
+                .habits
+                .note_idle_close(link.idle_for(self.now), self.now);
         }
         self.close_link(id, Resend::ConnectionLost);
+    }
+
+    /// A request that has been ready `since` then has had no response in time. If nothing at all
+    /// has come meanwhile, the connection may be dead, and is given no more.
+    pub(in crate::engine) fn note_lane_timeout(&mut self, id: LinkId, since: Option<Instant>) {
+        let link = &mut self.links[id];
+        let Some(multiplex) = &link.multiplex else {
+            return;
+        };
+        link.ending |= multiplex
+            .heard_at
+            .is_none_or(|heard_at| since.is_some_and(|since| heard_at < since + SETTLING));
+        let pool = link.pool;
+        self.blame(
+            pool,
+            Refusal::ResponseTimeout,
+            &"no response within forward_timeout",
+        );
     }
 
     pub(super) fn evict_lanes(&mut self, id: LinkId, cause: Resend) {
@@ -129,7 +133,7 @@ impl Engine {
 
     pub(super) fn review_lanes(&mut self, id: LinkId, watch: &mut Watch) {
         let link = &mut self.links[id];
-        let (pool, settings) = (link.pool, &self.pools[link.pool].settings);
+        let settings = &self.pools[link.pool].settings;
         if !link.record.proven && watch.passed(link.since + settings.connect_timeout) {
             return self.fail_connect(
                 id,
@@ -137,32 +141,8 @@ impl Engine {
                 &"no HTTP/2 settings came within connect_timeout",
             );
         }
-        let stall = settings.pipeline_stall;
         self.with_lanes(id, |engine, lane| {
-            let Some(exchange) = occupant(&mut engine.exchanges, lane.exchange, id) else {
-                return Step::Waiting;
-            };
-            let timeout = exchange.terms.stream_timeout;
-            if exchange.response.buffered() >= WINDOW && lane.active_at.is_some() {
-                // The silence is of the client's making.
-                lane.active_at = Some(engine.now);
-            }
-            if lane
-                .held_since
-                .take_if(|since| watch.passed(*since + stall))
-                .is_some()
-            {
-                exchange.response.release();
-                engine.response_grew(lane.exchange);
-            }
-            if lane.active_at.is_some_and(|at| watch.passed(at + timeout)) {
-                engine.fail_exchange(
-                    lane.exchange,
-                    pool,
-                    Refusal::ResponseTimeout,
-                    &"silence for longer than stream_timeout",
-                );
-            }
+            engine.review_lane(id, lane, watch);
             Step::Waiting
         });
         // That is where the lanes of exchanges that have left are cleared.
@@ -176,7 +156,11 @@ impl Engine {
             if occupant(&mut engine.exchanges, lane.exchange, id).is_none() {
                 return Step::Left;
             }
-            if lane.call.is_none() && (room == 0 || engine.links[id].ending) {
+            if lane.call.is_none() && engine.links[id].ending {
+                engine.turn_back(id, lane);
+                return Step::Left;
+            }
+            if lane.call.is_none() && room == 0 {
                 engine.move_on(id, lane, Resend::AnnouncedClose);
                 return Step::Left;
             }
@@ -215,141 +199,5 @@ impl Engine {
             multiplex.lanes = lanes;
         }
         moved
-    }
-
-    fn begin_call(&mut self, id: LinkId, lane: &mut Lane) -> Step {
-        let link = &mut self.links[id];
-        let Some(multiplex) = &mut link.multiplex else {
-            return Step::Waiting;
-        };
-        let (pool, request) = (
-            &self.pools[link.pool],
-            &self.exchanges[lane.exchange].request,
-        );
-        let (head, length) = request.head_and_length();
-        match multiplex
-            .multiplexer
-            .call(head, request.method, length, pool.server.tls.is_some())
-        {
-            None => Step::Waiting,
-            Some(Ok(call)) => {
-                (lane.call, lane.sent_at) = (Some(call), self.now);
-                link.record.served = link.record.served.saturating_add(1);
-                // Streams are not a pipeline: none of them waits behind another.
-                pool.stats.count_depth(1);
-                Step::Moved
-            }
-            Some(Err(cause)) => {
-                let pool = link.pool;
-                self.log_fault(pool, "cannot put a request into HTTP/2", &cause);
-                self.refuse(lane.exchange, Refusal::ConnectionLost);
-                Step::Left
-            }
-        }
-    }
-
-    fn advance_call(&mut self, id: LinkId, lane: &mut Lane) -> Step {
-        let mut step = self.send_lane_body(lane);
-        loop {
-            let response = &self.exchanges[lane.exchange].response;
-            let call = lane
-                .call
-                .as_mut()
-                .filter(|_| response.buffered() < WINDOW || response.is_held());
-            let Some(event) =
-                call.and_then(|call| call.poll(&self.response_rules, &mut self.response_slots))
-            else {
-                return step;
-            };
-            step = self.receive_in_lane(id, lane, event);
-            if step == Step::Left {
-                return step;
-            }
-        }
-    }
-
-    fn send_lane_body(&mut self, lane: &mut Lane) -> Step {
-        let Some(call) = &mut lane.call else {
-            return Step::Waiting;
-        };
-        let exchange = &mut self.exchanges[lane.exchange];
-        if call.wants_body() {
-            let (data, end) = exchange.request.take_piece();
-            call.load_body(data, end);
-            exchange.request.shed(exchange.terms.request_buffer);
-        }
-        if !call.flush_body() {
-            return Step::Waiting;
-        }
-        if !exchange.is_held() {
-            exchange.ready_at = Some(self.now);
-        }
-        lane.active_at = lane.active_at.and(Some(self.now));
-        let session = exchange.session;
-        self.wake(session);
-        Step::Moved
-    }
-
-    fn receive_in_lane(&mut self, id: LinkId, lane: &mut Lane, event: CallEvent) -> Step {
-        let pool = self.links[id].pool;
-        match event {
-            CallEvent::Head(received) if received.head.status < 200 => {
-                self.pass_interim(lane.exchange, id, &received.head)
-            }
-            CallEvent::Head(received) => {
-                let is_held = self.pass_head(lane.exchange, id, received.head, lane.sent_at, false);
-                (lane.active_at, lane.held_since) = (Some(self.now), is_held.then_some(self.now));
-                let wait = if is_held {
-                    self.pools[pool].settings.pipeline_stall
-                } else {
-                    self.exchanges[lane.exchange].terms.stream_timeout
-                };
-                self.link_alarms.set(id.index(), self.now + wait);
-            }
-            CallEvent::Data(data) => {
-                lane.active_at = Some(self.now);
-                self.exchanges[lane.exchange].response.push(&data);
-            }
-            CallEvent::End(trailers) => {
-                *self.exchanges[lane.exchange].response.finish() = trailers;
-                self.conclude(lane.exchange);
-                return Step::Left;
-            }
-            CallEvent::Malformed(cause) => {
-                self.fail_exchange(lane.exchange, pool, Refusal::BadResponse, &cause)
-            }
-            CallEvent::TurnedBack => self.move_on(id, lane, Resend::AnnouncedClose),
-            CallEvent::Broken(error) => {
-                self.log_fault(pool, "the server broke a stream off", &error);
-                self.move_on(id, lane, Resend::ConnectionLost);
-            }
-        }
-        if occupant(&mut self.exchanges, lane.exchange, id).is_none() {
-            return Step::Left;
-        }
-        self.response_grew(lane.exchange);
-        Step::Moved
-    }
-
-    fn fail_exchange(
-        &mut self,
-        exchange: ExchangeId,
-        pool: PoolId,
-        refusal: Refusal,
-        cause: &dyn Display,
-    ) {
-        self.blame(pool, refusal, cause);
-        self.refuse(exchange, refusal);
-    }
-
-    fn move_on(&mut self, id: LinkId, lane: &Lane, cause: Resend) {
-        if occupant(&mut self.exchanges, lane.exchange, id).is_some() {
-            self.resend(
-                lane.exchange,
-                self.links[id].pool,
-                lane.call.is_some(),
-                cause,
-            );
-        }
     }
 }

@@ -22,7 +22,8 @@ impl Engine {
         let link = &mut self.links[id];
         link.active_at = self.now;
         self.pools[link.pool].stats.received.add(bytes.len() as u64);
-        if let Some(multiplex) = &link.multiplex {
+        if let Some(multiplex) = &mut link.multiplex {
+            multiplex.heard_at = Some(self.now);
             multiplex.multiplexer.push_input(bytes);
             self.run_multiplex(id);
             return self.ask_to_write(id);

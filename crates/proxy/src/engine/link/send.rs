@@ -7,6 +7,7 @@ use crate::engine::exchange::Place;
 use crate::engine::pool::{Outlook, Pool};
 use crate::engine::{Command, Engine, ExchangeId};
 use crate::message::WINDOW;
+use crate::telemetry::Resend;
 
 impl Engine {
     /// Gives an exchange the next slot of a link. `outlook` is `None` if nothing may follow it.
@@ -37,6 +38,10 @@ impl Engine {
         if seated.request.binds_connection && link.tenure == Tenure::Pooled {
             let (session, upstream) = (seated.session, seated.terms.upstream);
             self.set_apart(id, Tenure::Private(session));
+            // A client has one for each upstream, so that it cannot collect them.
+            if let Some(earlier) = self.sessions[session].private_link(upstream) {
+                self.close_link(earlier, Resend::NeighbourFailed);
+            }
             self.sessions[session].private_links.push((upstream, id));
         }
         self.refile(id);

@@ -60,6 +60,8 @@ struct Wish {
     outlook: Option<Outlook>,
     /// If it is lost to a closing connection, it can be sent again.
     repeatable: bool,
+    /// Its connection will become its client's own.
+    binds_connection: bool,
     /// How long it has been waiting; for ever, if it may not wait at all.
     waited: Duration,
     allowance: Duration,
@@ -98,6 +100,7 @@ impl Engine {
         let wish = Wish {
             outlook,
             repeatable: exchange.is_repeatable(),
+            binds_connection: exchange.request.binds_connection,
             waited,
             allowance,
             only_sharing,
@@ -136,13 +139,21 @@ impl Engine {
         }
     }
 
-    /// The first HTTP/2 connection with a stream to spare, or else a new one.
+    /// The first HTTP/2 connection in use that has a stream to spare, or else an idle or new one.
     fn find_lane(&mut self, id: PoolId, wish: &Wish) -> Option<LinkId> {
-        let pool = &mut self.pools[id];
-        let is_free =
-            |&link: &LinkId| pool.seating.spared != Some(link) && self.links[link].has_free_lane();
-        if let Some(link) = pool.links.iter().copied().find(is_free) {
-            pool.idle.retain(|&idle| idle != link);
+        let pool = &self.pools[id];
+        let is_free = |&link_id: &LinkId| {
+            let link = &self.links[link_id];
+            let is_in_use = link.depth() > 0 || link.is_opening();
+            is_in_use && link.has_free_lane() && pool.seating.spared != Some(link_id)
+        };
+        let shared = pool
+            .links
+            .iter()
+            .copied()
+            .find(is_free)
+            .filter(|_| !wish.binds_connection);
+        if let Some(link) = shared.or_else(|| self.take_idle(id, wish.repeatable)) {
             return Some(link);
         }
         let link = self.grow(id, wish.waited >= Pacer::PATIENCE);

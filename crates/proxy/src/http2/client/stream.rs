@@ -1,5 +1,6 @@
 //! One stream of a client: its body goes to the engine, and the response comes back.
 
+use std::mem;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -41,6 +42,8 @@ pub(super) struct Stream {
 
 struct Upload {
     body: RecvStream,
+    /// Bytes that have been taken, and that still count against the stream's window.
+    unreleased: usize,
     has_length: bool,
     clock: UploadClock,
 }
@@ -75,6 +78,7 @@ impl Stream {
         let (exchange, length) = head::begin(session, &request, house, engine);
         let upload = (!request.body().is_end_stream()).then(|| Upload {
             body: request.into_body(),
+            unreleased: 0,
             has_length: matches!(length, BodyLength::Known(_)),
             clock: UploadClock::default(),
         });
@@ -160,16 +164,16 @@ impl Stream {
         self.outlet.as_ref().is_none_or(Outlet::is_hungry)
     }
 
-    /// The client's window opens only as the engine takes its bytes.
+    /// All frames are taken at once, since `h2` bounds how many may wait in the whole connection.
+    /// The client's window opens only as the engine makes room.
     fn receive(&mut self, house: &mut House, engine: &mut Engine) -> Result<bool, h2::Error> {
         let mut moved = false;
         while let Some(upload) = &mut self.upload
-            && engine.demand(self.exchange) != Demand::Full
             && let Poll::Ready(data) = upload.body.poll_data(&mut context())
         {
             let taken = match data.transpose()? {
                 Some(data) => {
-                    upload.body.flow_control().release_capacity(data.len())?;
+                    upload.unreleased += data.len();
                     upload.clock.note_bytes(data.len(), engine.now());
                     engine.request_data(self.exchange, &data)
                 }
@@ -188,6 +192,16 @@ impl Stream {
             if let Err(refusal) = taken {
                 engine.reject(self.exchange, refusal);
             }
+            moved = true;
+        }
+        if let Some(upload) = &mut self.upload
+            && upload.unreleased > 0
+            && engine.demand(self.exchange) != Demand::Full
+        {
+            upload
+                .body
+                .flow_control()
+                .release_capacity(mem::take(&mut upload.unreleased))?;
             moved = true;
         }
         Ok(moved)
