@@ -2,6 +2,7 @@
 
 mod bench;
 mod browser;
+mod deb;
 mod http;
 mod interop;
 mod metrics;
@@ -21,6 +22,8 @@ use clap::Parser;
 enum Task {
     /// Race Throughline against no proxy, nginx and HAProxy
     Bench(bench::Options),
+    /// Build a Debian package in target/debian
+    Deb(deb::Options),
     /// Test Throughline against real backends and clients
     Interop(interop::Options),
     /// Run the deterministic simulation over many seeds, or replay one
@@ -30,6 +33,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::Deb(options) => deb::run(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Sim(options) => sim::run(&options),
     };

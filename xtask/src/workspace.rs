@@ -49,6 +49,11 @@ pub(crate) fn build_proxy(profile: &str) -> Result<PathBuf> {
     existing_binary(&target_directory()?.join(directory).join("throughline"))
 }
 
+/// The binary that the user named, or else a release build.
+pub(crate) fn given_or_release(binary: Option<&Path>) -> Result<PathBuf> {
+    binary.map_or_else(|| build_proxy("release"), existing_binary)
+}
+
 /// The absolute path of a binary, which stays valid in a server's own directory.
 pub(crate) fn existing_binary(path: &Path) -> Result<PathBuf> {
     path.canonicalize()

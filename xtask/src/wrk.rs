@@ -1,8 +1,10 @@
 //! Runs wrk and reads its report.
 
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::process::{Signal, kill_process};
 
 use crate::system::tool;
 
@@ -20,14 +22,42 @@ pub(crate) struct Tally {
 }
 
 pub(crate) fn run(url: &str, clients: usize, length: Duration) -> Result<Tally> {
-    let report = tool::output(tool::WRK.command()?.args([
+    read(&tool::output(&mut command(url, clients, length)?)?)
+}
+
+/// Keeps up the load, with these `fields` in each request, for as long as `work` takes.
+pub(crate) fn during(
+    url: &str,
+    clients: usize,
+    fields: &[&str],
+    work: impl FnOnce() -> Result<()>,
+) -> Result<Tally> {
+    let mut wrk = command(url, clients, Duration::from_secs(300))?;
+    // Long enough that a busy host alone makes no response late.
+    wrk.arg("--timeout=10s")
+        .args(fields.iter().flat_map(|field| ["--header", field]));
+    read(&tool::output_after(&mut wrk, |process| {
+        work()?;
+        // This makes it report.
+        let mut members = process.members()?.into_iter();
+        Ok(members.try_for_each(|pid| kill_process(pid, Signal::INT))?)
+    })?)
+}
+
+fn command(url: &str, clients: usize, length: Duration) -> Result<Command> {
+    let mut wrk = tool::WRK.command()?;
+    wrk.args([
         "--threads=1",
         "--latency",
         &format!("--connections={clients}"),
         &format!("--duration={}", length.as_secs()),
         url,
-    ]))?;
-    parse(&report).with_context(|| format!("cannot read wrk's report:\n{report}"))
+    ]);
+    Ok(wrk)
+}
+
+fn read(report: &str) -> Result<Tally> {
+    parse(report).with_context(|| format!("cannot read wrk's report:\n{report}"))
 }
 
 fn parse(report: &str) -> Option<Tally> {

@@ -2,14 +2,17 @@
 
 mod backend;
 mod client_tools;
+mod continuity;
 mod download;
 mod exchange;
 mod failover;
 mod hosts;
+mod install;
 mod monitored;
 mod pairing;
 mod prometheus;
 mod status_page;
+mod systemd;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -159,6 +162,37 @@ fn checks() -> Vec<Check> {
         procedure(status_page::markup),
     );
     add("hosts", &[tool::UNSHARE, tool::IP], procedure(hosts::run));
+    for (name, fields) in [("keep-alive", &[][..]), ("close", &["Connection: close"])] {
+        let tools = with_nginx(tool::WRK);
+        add(
+            &format!("reload/{name}"),
+            &tools,
+            procedure(|lab| continuity::reloads(lab, fields)),
+        );
+        add(
+            &format!("upgrade/{name}"),
+            &tools,
+            procedure(|lab| continuity::upgrades(lab, fields)),
+        );
+    }
+    add(
+        "systemd/verify",
+        &[tool::SYSTEMD_ANALYZE],
+        procedure(systemd::verify),
+    );
+    add(
+        "systemd/activation",
+        &[tool::SYSTEMD_SOCKET_ACTIVATE],
+        procedure(systemd::activation),
+    );
+    add(
+        "install/deb",
+        &[tool::DPKG_DEB, tool::DPKG_SHLIBDEPS],
+        procedure(install::from_deb),
+    );
+    add("install/packages", &[], procedure(install::from_packages));
+    add("install/git", &[tool::GIT], procedure(install::from_git));
+    add("install/path", &[], procedure(install::from_path));
     checks
 }
 
@@ -197,10 +231,7 @@ impl Lab {
     fn prepare(options: &Options) -> Result<Self> {
         let scratch = Scratch::new()?;
         Ok(Self {
-            throughline: match &options.binary {
-                Some(path) => workspace::existing_binary(path)?,
-                None => workspace::build_proxy("release")?,
-            },
+            throughline: workspace::given_or_release(options.binary.as_deref())?,
             go_app: workspace::build_go("app", &scratch)?,
             screenshot: options.screenshot.clone(),
             _scratch: scratch,

@@ -79,6 +79,11 @@ impl Server {
         procfs::listeners(self.address, self.process.members()?)
     }
 
+    /// All of its processes that have not ended.
+    pub(crate) fn processes(&self) -> Result<Vec<Pid>> {
+        self.process.members()
+    }
+
     /// Sends SIGKILL, and returns all that the server ever printed.
     pub(crate) fn kill(self) -> Result<String> {
         drop(self.process);

@@ -2,12 +2,18 @@
 
 use std::fmt::Display;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
 
 use super::{Server, Site, free_address};
 use crate::metrics::Metrics;
+use crate::system::tool;
+
+const FILE: &str = "proxy.toml";
+/// Keeps its control socket apart from those of the user's own proxies.
+const RUNTIME_DIR: &str = "THROUGHLINE_RUNTIME_DIR";
 
 pub(crate) struct Proxy {
     pub(crate) server: Server,
@@ -25,18 +31,29 @@ impl Proxy {
     ) -> Result<Self> {
         let site = Site::new()?;
         let admin = free_address()?;
-        let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
-        let text = format!(
-            "[admin]\naddress = \"{admin}\"\n\n\
-             [[listener]]\naddress = \"{}\"\n\n\
-             [upstream.app]\nservers = {servers:?}\n{}\n",
-            site.address,
-            settings.join("\n"),
-        );
-        let file = site.scratch.write("proxy.toml", text)?;
+        let file = site
+            .scratch
+            .write(FILE, configuration(site.address, admin, servers, settings))?;
+        throughline.env(RUNTIME_DIR, site.scratch.path());
         let mut server = start(site, throughline.arg("--config").arg(file))?;
         server.wait_until_listening(admin)?;
         Ok(Self { server, admin })
+    }
+
+    /// Replaces the servers and the settings in its file.
+    pub(crate) fn rewrite(&self, servers: &[impl Display], settings: &[&str]) -> Result<()> {
+        let text = configuration(self.server.address, self.admin, servers, settings);
+        self.server.scratch.write(FILE, text).map(drop)
+    }
+
+    /// Runs a command of the `throughline` binary, such as `reload`, on this proxy.
+    pub(crate) fn order(&self, throughline: &Path, command: &str) -> Result<String> {
+        let directory = self.server.scratch.path();
+        tool::output(
+            Command::new(throughline)
+                .env(RUNTIME_DIR, directory)
+                .arg(command),
+        )
     }
 
     /// Adds the end of the proxy's log to an error.
@@ -48,4 +65,19 @@ impl Proxy {
     pub(crate) fn metrics(&self) -> Result<Metrics> {
         Metrics::scrape(self.admin)
     }
+}
+
+fn configuration(
+    address: SocketAddr,
+    admin: SocketAddr,
+    servers: &[impl Display],
+    settings: &[&str],
+) -> String {
+    let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
+    format!(
+        "[admin]\naddress = \"{admin}\"\n\n\
+         [[listener]]\naddress = \"{address}\"\n\n\
+         [upstream.app]\nservers = {servers:?}\n{}\n",
+        settings.join("\n"),
+    )
 }

@@ -23,6 +23,9 @@ pub(crate) const APACHE: Tool = Tool::new("apache2", "apache2", "-v");
 pub(crate) const CADDY: Tool = Tool::new("caddy", "caddy", "version");
 pub(crate) const CHROMIUM: Tool = Tool::new("chromium", "chromium", "--version");
 pub(crate) const CURL: Tool = Tool::new("curl", "curl", "--version");
+pub(crate) const DPKG_DEB: Tool = Tool::new("dpkg-deb", "dpkg", "--version");
+pub(crate) const DPKG_SHLIBDEPS: Tool = Tool::new("dpkg-shlibdeps", "dpkg-dev", "--version");
+pub(crate) const GIT: Tool = Tool::new("git", "git", "--version");
 pub(crate) const GO: Tool = Tool::new("go", "golang-go", "version");
 pub(crate) const GUNICORN: Tool = Tool::new("gunicorn", "gunicorn", "--version");
 pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
@@ -31,6 +34,9 @@ pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
 pub(crate) const NODE: Tool = Tool::new("node", "nodejs", "--version");
 pub(crate) const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus", "--version");
 pub(crate) const PROMTOOL: Tool = Tool::new("promtool", "prometheus", "--version");
+pub(crate) const SYSTEMD_ANALYZE: Tool = Tool::new("systemd-analyze", "systemd", "--version");
+pub(crate) const SYSTEMD_SOCKET_ACTIVATE: Tool =
+    Tool::new("systemd-socket-activate", "systemd", "--version");
 pub(crate) const TASKSET: Tool = Tool::new("taskset", "util-linux", "--version");
 pub(crate) const UNSHARE: Tool = Tool::new("unshare", "util-linux", "--version");
 pub(crate) const UVICORN: Tool = Tool::new("uvicorn", "uvicorn python3-httptools", "--version");
@@ -88,10 +94,20 @@ pub(crate) fn banner(command: &mut Command) -> Result<String> {
 
 /// Runs a command that must succeed, and returns all that it printed.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
+    output_after(command, |_| Ok(()))
+}
+
+/// Like [`output`], and calls `meanwhile` once the command has started.
+pub(crate) fn output_after(
+    command: &mut Command,
+    meanwhile: impl FnOnce(&Process) -> Result<()>,
+) -> Result<String> {
     let scratch = Scratch::new()?;
     let path = scratch.path().join("output");
     let file = File::create(&path)?;
-    let status = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?.wait()?;
+    let process = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?;
+    meanwhile(&process)?;
+    let status = process.wait()?;
     let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
     let program = command.get_program().display();
     ensure!(status.success(), "{program} ended with {status}:\n{text}");

@@ -3,8 +3,10 @@
 //! Nothing here trusts the records of the connection that panicked: exchanges are found by looking
 //! at all of them.
 
+use std::mem;
+
 use super::exchange::Place;
-use super::{Engine, Exchange, ExchangeId, LinkId, SessionId};
+use super::{Engine, Exchange, ExchangeId, Link, LinkId, SessionId};
 use crate::message::Refusal;
 use crate::telemetry::{Departure, Resend};
 
@@ -15,11 +17,16 @@ impl Engine {
     /// shares stays in step, since the slots stay and their responses are dropped.
     pub(crate) fn condemn_session(&mut self, session: SessionId) {
         for id in self.exchanges_where(|exchange| exchange.session == session) {
-            let place = self.exchanges[id].place;
+            let own_link = match self.exchanges[id].place {
+                Place::On(link) => self
+                    .links
+                    .get(link)
+                    .filter(|it| it.depth() == 1)
+                    .map(|_| link),
+                _ => None,
+            };
             self.abandon(id, Departure::Panic);
-            if let Place::On(link) = place
-                && self.links.get(link).is_some_and(|link| link.depth() == 1)
-            {
+            if let Some(link) = own_link {
                 self.close_link(link, Resend::NeighbourFailed);
             }
         }
@@ -28,16 +35,21 @@ impl Engine {
     /// Closes a link. No response that was being read from it, or that ended in the last read, is
     /// delivered: it is no longer certain whose it is. Requests further back are sent again.
     pub(crate) fn condemn_link(&mut self, link: LinkId) {
-        let leader = self.links.get(link).and_then(super::Link::leader);
-        for id in std::mem::take(&mut self.just_answered)
+        let is_on_it = |exchange: &Exchange| exchange.place == Place::On(link);
+        let being_read = match self.links.get(link).and_then(Link::leader) {
+            Some(leader) => vec![leader],
+            // In HTTP/2 there is no leader, and any of them may have been.
+            None => self.exchanges_where(is_on_it),
+        };
+        for id in mem::take(&mut self.just_answered)
             .into_iter()
-            .chain(leader)
+            .chain(being_read)
         {
             self.discard_response(id);
         }
         self.close_link(link, Resend::NeighbourFailed);
         // These had lost their slots.
-        for id in self.exchanges_where(|exchange| exchange.place == Place::On(link)) {
+        for id in self.exchanges_where(is_on_it) {
             self.discard_response(id);
         }
     }
