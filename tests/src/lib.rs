@@ -22,6 +22,7 @@ mod access_log;
 mod backend;
 mod client;
 mod exchange;
+pub mod http2;
 mod log;
 mod message;
 mod metrics;

@@ -1,4 +1,4 @@
-//! An HTTP/1 message as the other side received it.
+//! A message as the other side received it.
 
 use std::fmt;
 
@@ -48,6 +48,27 @@ impl Message {
             trailers: Vec::new(),
             fields,
         })
+    }
+
+    /// Spells the fields of an HTTP/2 head, the pseudo-fields too, under a first line like HTTP/1's.
+    pub(crate) fn from_http2(fields: Vec<(String, String)>) -> Self {
+        let lines = fields
+            .iter()
+            .map(|(name, value)| format!("{name}: {value}\r\n"));
+        let lines: String = lines.collect();
+        let mut message = Self {
+            head: Vec::new(),
+            body: Vec::new(),
+            trailers: Vec::new(),
+            fields,
+        };
+        let first_line = match [":status", ":method", ":path"].map(|name| message.field(name)) {
+            [Some(status), None, None] => format!("HTTP/2 {status}"),
+            [None, Some(method), Some(path)] => format!("{method} {path} HTTP/2"),
+            _ => panic!("neither a request nor a response: {lines:?}"),
+        };
+        message.head = format!("{first_line}\r\n{lines}\r\n").into_bytes();
+        message
     }
 
     /// The request line or status line.

@@ -1,12 +1,11 @@
 //! Stopping: work in hand is finished, and no more is taken.
 
 use std::net::TcpStream;
-use std::thread;
 use std::time::Instant;
 
 use throughline_tests::{Backend, Client, Origin, Port, Proxy, Setup, chunk, wait_until};
 
-use crate::scenes::{get, queue, start};
+use crate::scenes::{draining, get, queue, start};
 
 /// A client that has been served and is now idle. Its close shows that the drain has begun.
 fn idle_client(proxy: &Proxy, backend: &Backend) -> Client {
@@ -14,15 +13,6 @@ fn idle_client(proxy: &Proxy, backend: &Backend) -> Client {
     backend.expect("GET /idle").echo();
     client.expect_ok("/idle");
     client
-}
-
-/// Drains the proxy on another thread while `meanwhile` runs, and waits for it to stop.
-#[track_caller]
-fn draining(proxy: Proxy, meanwhile: impl FnOnce()) {
-    let drain = thread::spawn(|| proxy.shutdown());
-    meanwhile();
-    wait_until("the end of the drain", || drain.is_finished());
-    drain.join().unwrap();
 }
 
 #[test]

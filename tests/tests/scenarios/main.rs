@@ -10,6 +10,8 @@ mod drain;
 mod fields;
 mod framing;
 mod health;
+mod http2_backends;
+mod http2_clients;
 mod idle_connections;
 mod limits;
 mod logged_failures;

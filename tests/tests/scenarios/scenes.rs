@@ -1,6 +1,8 @@
 //! Openings that several topics share.
 
-use throughline_tests::{Backend, Client, Exchange, Message, Proxy, chunk, request};
+use std::thread;
+
+use throughline_tests::{Backend, Client, Exchange, Message, Proxy, chunk, request, wait_until};
 
 /// Settings under which every request that may be pipelined is, however slow the machine.
 pub(crate) const ONE_PIPELINE: &str =
@@ -173,6 +175,15 @@ pub(crate) fn assert_refused<R: AsRef<[u8]>>(settings: &str, status: u16, reques
     proxy.await_metric("refusals_total", requests.len());
     round_trip(&proxy, &backend, "/good");
     backend.expect_nothing();
+}
+
+/// Drains the proxy on another thread while `meanwhile` runs, and waits for it to stop.
+#[track_caller]
+pub(crate) fn draining(proxy: Proxy, meanwhile: impl FnOnce()) {
+    let drain = thread::spawn(|| proxy.shutdown());
+    meanwhile();
+    wait_until("the end of the drain", || drain.is_finished());
+    drain.join().unwrap();
 }
 
 /// `length` bytes of text in which a lost, repeated or misplaced stretch shows.

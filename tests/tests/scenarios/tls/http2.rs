@@ -1,5 +1,6 @@
 //! HTTP/2 under TLS. One proxy is the other's server, so that both sides are seen at once.
 
+use throughline_tests::http2::{Frame, PREFACE};
 use throughline_tests::{Backend, Origin, Proxy, Setup, request, wait_until};
 
 use super::{Site, await_handshakes};
@@ -74,5 +75,22 @@ fn an_http2_server_is_probed_in_http2_with_or_without_tls() {
         wait_until("earlier probes to close", || {
             inner.metric("client_connections") <= 1.0
         });
+    }
+}
+
+#[test]
+fn an_http2_connection_ends_with_close_notify() {
+    let site = Site::new();
+    let (proxy, _backend) = site.terminate("");
+    let settings = Frame::new(Frame::SETTINGS, 0, 0, &[]);
+    let (farewell, fault) = (
+        Frame::new(Frame::GOAWAY, 0, 0, &[0; 8]),
+        Frame::new(Frame::DATA, 0, 0, b"on no stream"),
+    );
+    for last in [farewell, fault] {
+        let mut client = proxy.client().secure(&site.client().offering(&["h2"]));
+        client.send([PREFACE, &settings.to_bytes(), &last.to_bytes()].concat());
+        client.rest();
+        assert_eq!(client.fault(), None, "after {last:?}");
     }
 }
