@@ -98,26 +98,22 @@ impl Conversation for Client {
         } else if self.connection.is_over() {
             return Some(Parting::Shutdown);
         }
-        let mut has_news = false;
-        self.connection.streams.retain_mut(|stream| {
-            let stays = stream.review(limits, engine, watch);
-            has_news |= !stays;
-            stays
-        });
+        let Connection {
+            streams, used_at, ..
+        } = &mut self.connection;
+        let before = streams.len();
+        streams.retain_mut(|stream| stream.review(limits, engine, watch));
+        if streams.len() < before {
+            *used_at = Some(engine.now());
+            engine.wake(self.session);
+        }
         // The ends of finished responses may still be inside `h2`, waiting to be written.
-        let is_idle = self.connection.streams.is_empty() && self.output.is_empty();
-        let used_at = self.connection.used_at;
-        if is_idle
-            && watch
-                .passed(used_at.unwrap_or(self.opened_at) + house.idle_patience(used_at.is_none()))
-        {
+        let is_idle = streams.is_empty() && self.output.is_empty();
+        let idle_until = used_at.unwrap_or(self.opened_at) + house.idle_patience(used_at.is_none());
+        if is_idle && watch.passed(idle_until) {
             if !self.connection.end(Reason::NO_ERROR) {
                 return Some(Parting::Shutdown);
             }
-            has_news = true;
-        }
-        if has_news {
-            self.connection.used_at = used_at.max(Some(engine.now()).filter(|_| !is_idle));
             engine.wake(self.session);
         }
         None
