@@ -15,7 +15,13 @@ use crate::system::{Scratch, tool};
 use crate::{deb, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 3] = ["throughline-simd", "throughline-parser", "throughline-lb"];
+/// The proxy, and then its libraries.
+const CRATES: [&str; 4] = [
+    "throughline",
+    "throughline-simd",
+    "throughline-parser",
+    "throughline-lb",
+];
 
 pub(super) fn from_path(lab: &Lab) -> Result<Outcome> {
     let scratch = Scratch::new()?;
@@ -46,10 +52,7 @@ pub(super) fn from_git(lab: &Lab) -> Result<Outcome> {
 }
 
 pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
-    let (scratch, names) = (
-        Scratch::new()?,
-        LIBRARIES.into_iter().chain(["throughline"]),
-    );
+    let scratch = Scratch::new()?;
     let mut package = workspace::cargo();
     // The installation below is the verification.
     package.args([
@@ -62,9 +65,9 @@ pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
     tool::output(
         package
             .arg(scratch.path())
-            .args(names.clone().flat_map(|name| ["-p", name])),
+            .args(CRATES.iter().flat_map(|name| ["-p", name])),
     )?;
-    for name in names {
+    for name in CRATES {
         let archive = format!("package/{name}-{VERSION}.crate");
         tool::output(
             Command::new("tar")
@@ -77,11 +80,11 @@ pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
         }
     }
     // The unpacked libraries stand in for the registry's.
-    let patches = LIBRARIES.map(|name| format!("{name}.path = '{name}-{VERSION}'\n"));
+    let patches = CRATES.map(|name| format!("{name}.path = '{name}-{VERSION}'\n"));
     fs::create_dir(scratch.path().join(".cargo"))?;
     scratch.write(
         ".cargo/config.toml",
-        format!("[patch.crates-io]\n{}", patches.concat()),
+        format!("[patch.crates-io]\n{}", patches[1..].concat()),
     )?;
     let source = scratch.path().join(format!("throughline-{VERSION}"));
     tool::output(
@@ -124,16 +127,23 @@ pub(super) fn from_deb(lab: &Lab) -> Result<Outcome> {
     try_out(lab, &binary)
 }
 
-/// Installs under `root`, unoptimised and with the dependencies that the workspace has built.
+/// Installs under `root`, unoptimised. The installations share their builds of other people's crates.
 fn cargo_install(root: &Scratch) -> Result<Command> {
+    let target = workspace::target_directory()?.join("install");
+    // Cargo takes files in a git checkout of its own never to change, and would pass off an
+    // earlier build of our crates as theirs.
+    let mut clean = workspace::cargo();
+    clean.args(["clean", "--target-dir"]).arg(&target);
+    tool::output(clean.args(CRATES.iter().flat_map(|name| ["-p", name])))?;
+
     let mut cargo = workspace::cargo();
     cargo
         .current_dir(root.path())
         .args(["install", "--locked", "--debug", "--root", "."]);
-    cargo.args(["--config", "profile.dev.package.'*'.debug=false"]);
     cargo
-        .arg("--target-dir")
-        .arg(workspace::target_directory()?);
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_PROFILE_DEV_DEBUG", "false");
+    cargo.arg("--target-dir").arg(target);
     Ok(cargo)
 }
 
