@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::certificate::Certificate;
 use crate::system::{Process, Scratch, tool, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -28,6 +29,15 @@ pub(crate) struct Browser {
 impl Browser {
     /// The browser can reach 127.0.0.1 and nothing else.
     pub(crate) fn open(url: &str) -> Result<Self> {
+        Self::start(url, None)
+    }
+
+    /// Like `open`, for a server that has this certificate.
+    pub(crate) fn open_trusting(url: &str, certificate: &Certificate) -> Result<Self> {
+        Self::start(url, Some(certificate.fingerprint()?))
+    }
+
+    fn start(url: &str, trusted_key: Option<String>) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(PATIENCE))?;
         let profile = Scratch::new()?;
@@ -47,6 +57,7 @@ impl Browser {
             &format!("--user-data-dir={}", profile.path().display()),
             &format!("--window-size={WIDTH},800"),
         ]);
+        command.args(trusted_key.map(|key| format!("--ignore-certificate-errors-spki-list={key}")));
         // Its sandbox does not run as root.
         command.args(
             rustix::process::geteuid()

@@ -2,7 +2,9 @@
 
 mod bench;
 mod browser;
+mod certificate;
 mod deb;
+mod h2load;
 mod http;
 mod interop;
 mod metrics;

@@ -15,8 +15,8 @@ pub(crate) struct Tally {
     pub(crate) responses: u64,
     /// Responses a second, of the requests that the scenario counts.
     pub(crate) rate: f64,
-    /// Latency of the same requests.
-    pub(crate) p99: Duration,
+    /// Latency of the same requests, if the generator tells it.
+    pub(crate) p99: Option<Duration>,
     /// Failures to connect, read or write, timeouts and error statuses.
     pub(crate) errors: u64,
 }
@@ -72,7 +72,7 @@ fn parse(report: &str) -> Option<Tally> {
     Some(Tally {
         responses: responses.parse().ok()?,
         rate: after("Requests/sec:")?.parse().ok()?,
-        p99: duration(after("99%")?)?,
+        p99: Some(duration(after("99%")?)?),
         errors: errors.sum(),
     })
 }
@@ -106,7 +106,7 @@ Requests/sec:   2000.50
         let expected = Tally {
             responses: 4000,
             rate: 2000.5,
-            p99: Duration::from_micros(12_500),
+            p99: Some(Duration::from_micros(12_500)),
             errors: 31,
         };
         assert_eq!(parse(report), Some(expected));

@@ -110,7 +110,7 @@ impl Clients {
         Ok(Tally {
             responses: std::mem::take(&mut self.responses),
             rate,
-            p99: p99.unwrap_or(length),
+            p99: Some(p99.unwrap_or(length)),
             errors: std::mem::take(&mut self.errors),
         })
     }

@@ -1,7 +1,7 @@
 //! Starts each contestant on the proxy's core: Throughline as it comes, and its peers tuned.
 //!
 //! The peers log nothing, keep every backend connection, and add no forwarding fields, which
-//! Throughline does.
+//! Throughline does. Over TLS all have one certificate and issue tickets, as they do by default.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -12,6 +12,8 @@ use anyhow::{Context, Result};
 use super::Options;
 use super::rig::Rig;
 use super::scenario::{Scenario, Work};
+use crate::certificate::Certificate;
+use crate::h2load::Manner;
 use crate::servers::throughline::Proxy;
 use crate::servers::{Server, Site, nginx};
 use crate::system::tool::{self, Tool};
@@ -66,10 +68,17 @@ impl fmt::Display for Contestant {
 pub(super) fn start_nginx(scenario: &Scenario, origin: SocketAddr, rig: &Rig) -> Result<Server> {
     let slots = scenario.client_slots();
     let buffer = buffer_size(scenario);
+    let certificate = rig.certificate_for(scenario);
+    let tls = certificate.map_or_else(String::new, |it| {
+        let (chain, key) = (it.chain(), it.key());
+        format!("ssl_protocols TLSv1.3; ssl_certificate {chain:?}; ssl_certificate_key {key:?};")
+    });
     let config = nginx::Config {
+        listen: certificate.map_or("", |_| "ssl http2"),
         events: &format!("worker_connections {}; multi_accept on;", 2 * slots),
         http: &format!(
             "keepalive_requests 1000000000;
+            {tls}
             upstream origin {{
                 server {origin};
                 keepalive {slots};
@@ -96,7 +105,15 @@ pub(super) fn start_haproxy(scenario: &Scenario, origin: SocketAddr, rig: &Rig) 
     let site = Site::new()?;
     let address = site.address;
     let slots = scenario.client_slots();
-    let buffer = buffer_size(scenario);
+    let certificate = rig.certificate_for(scenario);
+    let tls = certificate.map_or_else(String::new, |it| {
+        format!("ssl crt {:?} alpn h2,http/1.1", it.chain())
+    });
+    // HTTP/2 does not work with buffers smaller than a frame.
+    let buffer = match scenario.tls {
+        Some(Manner::Http2(_)) => buffer_size(scenario).max(16_384),
+        _ => buffer_size(scenario),
+    };
     let limit = (scenario.max_connections)
         .map(|limit| format!("maxconn {limit} pool-max-conn {limit}"))
         .unwrap_or_default();
@@ -111,7 +128,7 @@ pub(super) fn start_haproxy(scenario: &Scenario, origin: SocketAddr, rig: &Rig) 
             tune.pool-low-fd-ratio 90
             tune.pool-high-fd-ratio 95
         listen proxy
-            bind {address} backlog 65535
+            bind {address} backlog 65535 {tls}
             mode http
             option http-keep-alive
             http-reuse always
@@ -147,8 +164,12 @@ pub(super) fn start_throughline(
         .chain(options.settings.iter().map(String::as_str))
         .chain(log.as_deref())
         .collect();
+    let tls = rig
+        .certificate_for(scenario)
+        .map_or_else(String::new, Certificate::setting);
     let Some(wrapper) = &options.wrap else {
-        return Proxy::launch(
+        return Proxy::launch_with(
+            &tls,
             rig.on_proxy_core(binary)?,
             &[origin],
             &settings,
@@ -159,7 +180,7 @@ pub(super) fn start_throughline(
     let mut shell = rig.on_proxy_core("sh")?;
     shell.args(["-c", &script, "wrap"]).arg(binary);
     shell.stdout(io::stderr());
-    Proxy::launch(shell, &[origin], &settings, Site::start_attached)
+    Proxy::launch_with(&tls, shell, &[origin], &settings, Site::start_attached)
 }
 
 fn key(setting: &str) -> Option<&str> {

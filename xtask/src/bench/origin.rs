@@ -36,6 +36,7 @@ impl Origin {
                 let config = nginx::Config {
                     events: &format!("worker_connections {}; multi_accept on;", 2 * slots),
                     http: "open_file_cache max=16 inactive=1h; open_file_cache_valid 1h;",
+                    listen: "",
                     server: match origin_closes {
                         true => "",
                         false => "keepalive_requests 1000000000;",

@@ -10,6 +10,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use super::scenario::{Scenario, Work};
+use crate::certificate::Certificate;
 use crate::system::{Scratch, tool};
 use crate::workspace;
 
@@ -18,6 +19,8 @@ pub(super) struct Rig {
     pub(super) origin_core: usize,
     /// The Go origin, if a scenario needs it.
     pub(super) application: Option<PathBuf>,
+    /// What every contestant serves, if a scenario needs TLS.
+    certificate: Option<Certificate>,
     _scratch: Scratch,
 }
 
@@ -34,6 +37,9 @@ impl Rig {
         let application = (scenarios.iter().any(needs_go))
             .then(|| workspace::build_go("origin", &scratch))
             .transpose()?;
+        let certificate = (scenarios.iter().any(|it| it.tls.is_some()))
+            .then(|| Certificate::new(1))
+            .transpose()?;
 
         let mut cores = CpuSet::new();
         cores.set(origin_core);
@@ -42,8 +48,14 @@ impl Rig {
             proxy_core,
             origin_core,
             application,
+            certificate,
             _scratch: scratch,
         })
+    }
+
+    /// `None` if the scenario is not over TLS.
+    pub(super) fn certificate_for(&self, scenario: &Scenario) -> Option<&Certificate> {
+        scenario.tls.and(self.certificate.as_ref())
     }
 
     pub(super) fn on_proxy_core(&self, program: impl AsRef<OsStr>) -> Result<Command> {

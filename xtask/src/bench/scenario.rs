@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use super::clients::Slow;
 use super::contestant::Contestant::{self, Haproxy, Nginx, Throughline, Unlogged};
-use super::figure::Figure::{BackendConnections, Duplicates, Errors, P99, Rate, Recovery};
+use super::figure::Figure::{
+    BackendConnections, CpuPerRequest, Duplicates, Errors, P99, Rate, Recovery,
+};
 use super::target::Target::{self, AtMost, Ratio};
+use crate::h2load::Manner;
 use crate::system::tool::{self, Tool};
 
 pub(super) struct Scenario {
@@ -13,6 +16,8 @@ pub(super) struct Scenario {
     pub(super) title: &'static str,
     pub(super) work: Work,
     pub(super) clients: usize,
+    /// How h2load, in place of wrk, uses its connections if they are over TLS.
+    pub(super) tls: Option<Manner>,
     pub(super) contestants: &'static [Contestant],
     /// The most backend connections that a proxy may hold.
     pub(super) max_connections: Option<usize>,
@@ -101,6 +106,23 @@ pub(super) const SCENARIOS: &[Scenario] = &[
         access_log: Some("json"),
         ..ACCESS_LOG
     },
+    Scenario {
+        name: "h2-tls",
+        title: "a 3-byte file over HTTP/2 and TLS 1.3, with 16 streams on each connection",
+        clients: 16,
+        tls: Some(Manner::Http2(16)),
+        ..TLS
+    },
+    TLS,
+    Scenario {
+        name: "handshakes",
+        title: "a full TLS 1.3 handshake for each request",
+        clients: 32,
+        tls: Some(Manner::Handshakes),
+        // A handshake costs the client more than the server, so the client may set the rate.
+        targets: &[Ratio(Rate, 1.0), Ratio(CpuPerRequest, 1.0), NO_ERRORS],
+        ..TLS
+    },
 ];
 
 const FILE: Scenario = Scenario {
@@ -112,6 +134,7 @@ const FILE: Scenario = Scenario {
         cold: false,
     },
     clients: 256,
+    tls: None,
     contestants: Contestant::ALL,
     max_connections: None,
     settings: &[],
@@ -138,6 +161,14 @@ const ACCESS_LOG: Scenario = Scenario {
     ..FILE
 };
 
+const TLS: Scenario = Scenario {
+    name: "h1-tls",
+    title: "a 3-byte file over HTTP/1.1 and TLS 1.3",
+    tls: Some(Manner::Http1),
+    contestants: &[Nginx, Haproxy, Throughline],
+    ..FILE
+};
+
 const SLOW_PATH: Scenario = Scenario {
     name: "slow-path",
     title: "32 clients on an instant path beside 16 on a 200 ms path, counting the fast requests",
@@ -146,6 +177,7 @@ const SLOW_PATH: Scenario = Scenario {
         slow: Some(Slow::Clients(16)),
     },
     clients: 48,
+    tls: None,
     contestants: Contestant::ALL,
     max_connections: None,
     settings: &[r#"pipeline = "on""#],
@@ -175,6 +207,9 @@ const RECOVERS: &[Target] = &[AtMost(Recovery, 10.0), NO_ERRORS];
 impl Scenario {
     pub(super) fn tools(&self) -> Vec<Tool> {
         match self.work {
+            Work::File { .. } if self.tls.is_some() => {
+                vec![tool::NGINX, tool::H2LOAD, tool::OPENSSL]
+            }
             Work::File { .. } => vec![tool::NGINX, tool::WRK],
             Work::Application { .. } => vec![tool::GO],
         }
@@ -186,6 +221,10 @@ impl Scenario {
 
     /// Room for every client twice, since those of the warm-up may not all have been closed yet.
     pub(super) fn client_slots(&self) -> usize {
-        2 * self.clients + 64
+        let streams = match self.tls {
+            Some(Manner::Http2(streams)) => streams,
+            _ => 1,
+        };
+        2 * self.clients * streams + 64
     }
 }

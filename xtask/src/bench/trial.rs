@@ -11,6 +11,7 @@ use super::figure::{Figure, Sample};
 use super::origin::{Origin, PATH};
 use super::rig::Rig;
 use super::scenario::{Scenario, Work};
+use crate::h2load;
 use crate::servers::Server;
 use crate::servers::throughline::Proxy;
 use crate::system::procfs;
@@ -74,14 +75,17 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn fetch_file(&self, cold: bool) -> Result<Sample> {
-        let url = self.entrance().url(PATH);
-        let wrk = |length| wrk::run(&url, self.scenario.clients, length);
+        let (server, clients) = (self.entrance(), self.scenario.clients);
+        let load = |length| match self.scenario.tls {
+            Some(manner) => h2load::run(server.address, PATH, manner, clients, length),
+            None => wrk::run(&server.url(PATH), clients, length),
+        };
         if cold {
             let length = self.length.max(SETTLING + Duration::from_secs(1));
-            return self.measure(SETTLING, || wrk(length));
+            return self.measure(SETTLING, || load(length));
         }
-        let warm_up = wrk(WARM_UP)?;
-        let mut sample = self.measure(SETTLING.min(self.length / 2), || wrk(self.length))?;
+        let warm_up = load(WARM_UP)?;
+        let mut sample = self.measure(SETTLING.min(self.length / 2), || load(self.length))?;
         *sample.entry(Figure::Errors).or_default() += warm_up.errors as f64;
         Ok(sample)
     }
@@ -128,11 +132,11 @@ impl Trial<'_> {
 
         let mut sample = Sample::from([
             (Figure::Rate, tally.rate),
-            (Figure::P99, tally.p99.as_secs_f64() * 1e3),
             (Figure::Errors, tally.errors as f64),
             (Figure::BackendConnections, connections as f64),
             (Figure::OriginCore, busy_percent(origin_idle)),
         ]);
+        sample.extend(tally.p99.map(|p99| (Figure::P99, p99.as_secs_f64() * 1e3)));
         if self.proxy().is_some() {
             sample.extend([
                 (Figure::CpuPerRequest, cpu * 1e6 / tally.responses as f64),

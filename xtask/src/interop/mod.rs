@@ -11,6 +11,7 @@ mod install;
 mod monitored;
 mod pairing;
 mod prometheus;
+mod secure;
 mod status_page;
 mod systemd;
 
@@ -174,6 +175,9 @@ fn checks() -> Vec<Check> {
             &tools,
             procedure(|lab| continuity::upgrades(lab, fields)),
         );
+    }
+    for (name, tools, run) in secure::CHECKS {
+        add(name, tools, procedure(run));
     }
     add(
         "systemd/verify",

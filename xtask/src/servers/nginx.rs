@@ -11,6 +11,8 @@ use super::{Server, Site};
 pub(crate) struct Config<'a> {
     pub(crate) events: &'a str,
     pub(crate) http: &'a str,
+    /// Further parameters of the server's `listen`.
+    pub(crate) listen: &'a str,
     pub(crate) server: &'a str,
 }
 
@@ -19,6 +21,7 @@ pub(crate) fn start(mut nginx: Command, site: Site, config: &Config) -> Result<S
     let Config {
         events,
         http,
+        listen,
         server,
     } = config;
     let address = site.address;
@@ -41,7 +44,7 @@ pub(crate) fn start(mut nginx: Command, site: Site, config: &Config) -> Result<S
             uwsgi_temp_path uwsgi;
             {http}
             server {{
-                listen {address} backlog=65535;
+                listen {address} backlog=65535 {listen};
                 root .;
                 {server}
             }}

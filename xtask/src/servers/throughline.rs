@@ -18,12 +18,24 @@ const RUNTIME_DIR: &str = "THROUGHLINE_RUNTIME_DIR";
 pub(crate) struct Proxy {
     pub(crate) server: Server,
     pub(crate) admin: SocketAddr,
+    listener: String,
 }
 
 impl Proxy {
     /// Starts `throughline`, a command that lacks only its arguments. `settings` are lines for the
     /// upstream's table, and `start` is `Site::start` or `Site::start_attached`.
     pub(crate) fn launch(
+        throughline: Command,
+        servers: &[impl Display],
+        settings: &[&str],
+        start: fn(Site, &mut Command) -> Result<Server>,
+    ) -> Result<Self> {
+        Self::launch_with("", throughline, servers, settings, start)
+    }
+
+    /// Like `launch`, with further lines for the listener's table.
+    pub(crate) fn launch_with(
+        listener: &str,
         mut throughline: Command,
         servers: &[impl Display],
         settings: &[&str],
@@ -31,18 +43,27 @@ impl Proxy {
     ) -> Result<Self> {
         let site = Site::new()?;
         let admin = free_address()?;
-        let file = site
-            .scratch
-            .write(FILE, configuration(site.address, admin, servers, settings))?;
+        let text = configuration(site.address, listener, admin, servers, settings);
+        let file = site.scratch.write(FILE, text)?;
         throughline.env(RUNTIME_DIR, site.scratch.path());
         let mut server = start(site, throughline.arg("--config").arg(file))?;
         server.wait_until_listening(admin)?;
-        Ok(Self { server, admin })
+        Ok(Self {
+            server,
+            admin,
+            listener: listener.to_owned(),
+        })
     }
 
     /// Replaces the servers and the settings in its file.
     pub(crate) fn rewrite(&self, servers: &[impl Display], settings: &[&str]) -> Result<()> {
-        let text = configuration(self.server.address, self.admin, servers, settings);
+        let text = configuration(
+            self.server.address,
+            &self.listener,
+            self.admin,
+            servers,
+            settings,
+        );
         self.server.scratch.write(FILE, text).map(drop)
     }
 
@@ -69,6 +90,7 @@ impl Proxy {
 
 fn configuration(
     address: SocketAddr,
+    listener: &str,
     admin: SocketAddr,
     servers: &[impl Display],
     settings: &[&str],
@@ -76,7 +98,7 @@ fn configuration(
     let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
     format!(
         "[admin]\naddress = \"{admin}\"\n\n\
-         [[listener]]\naddress = \"{address}\"\n\n\
+         [[listener]]\naddress = \"{address}\"\n{listener}\n\n\
          [upstream.app]\nservers = {servers:?}\n{}\n",
         settings.join("\n"),
     )
