@@ -63,6 +63,15 @@ fn an_idle_connection_is_told_to_go_away_and_a_waiting_one_is_not_idle() {
 }
 
 #[test]
+fn a_stream_that_the_proxy_stopped_counts_as_use_of_the_connection() {
+    let (_proxy, client, backend) = connect("[limits]\nhead_timeout = '1s'\nmax_body = '1KiB'");
+    let stream = client.begin("POST /", &["content-length: 2000"]);
+    stream.expect(413);
+    assert_eq!(stream.expect_reset(), Code::NO_ERROR);
+    round_trip(&client, &backend, "/next");
+}
+
+#[test]
 fn streams_are_finished_after_the_client_says_that_it_is_going_away() {
     let (_proxy, client, backend) = connect("");
     let stream = client.get("/");
