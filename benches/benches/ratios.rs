@@ -11,10 +11,7 @@ const ROUNDS: usize = 21;
 const ROUND: Duration = Duration::from_millis(1);
 
 fn main() {
-    let filters: Vec<_> = std::env::args()
-        .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
+    let filters: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let races = races();
     println!("CPU path: {}", throughline_parser::CpuPath::current());
     for mut race in races {
@@ -43,10 +40,7 @@ fn medians(race: &mut Race) -> Vec<f64> {
     }
     let median =
         |mut samples: Vec<Duration>| samples.select_nth_unstable(ROUNDS / 2).1.as_nanos() as f64;
-    samples
-        .into_iter()
-        .map(|samples| median(samples) / (laps * race.items) as f64)
-        .collect()
+    samples.into_iter().map(|samples| median(samples) / (laps * race.items) as f64).collect()
 }
 
 fn time(runner: &mut Runner, laps: u64) -> Duration {

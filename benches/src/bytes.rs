@@ -33,11 +33,7 @@ fn alphabet_race(kind: &str, members: &[u8], len: usize) -> Race {
             peers::strspn(black_box(&c_input), black_box(&c_members)) == len
         }),
     ];
-    Race {
-        name: format!("{kind}/{len}"),
-        items: 1,
-        runners,
-    }
+    Race { name: format!("{kind}/{len}"), items: 1, runners }
 }
 
 fn case_race(kind: &str, equal: impl Fn(&[u8], &[u8]) -> bool + 'static, len: usize) -> Race {
@@ -45,28 +41,16 @@ fn case_race(kind: &str, equal: impl Fn(&[u8], &[u8]) -> bool + 'static, len: us
     let lower = mixed.to_ascii_lowercase();
     let (c_mixed, c_lower) = (c_string(&mixed), c_string(&lower));
     let runners = vec![
-        Runner::new("throughline", move || {
-            equal(black_box(&mixed), black_box(&lower))
-        }),
+        Runner::new("throughline", move || equal(black_box(&mixed), black_box(&lower))),
         Runner::new("strncasecmp", move || {
             peers::strncasecmp(black_box(&c_mixed), black_box(&c_lower), len)
         }),
     ];
-    Race {
-        name: format!("{kind}/{len}"),
-        items: 1,
-        runners,
-    }
+    Race { name: format!("{kind}/{len}"), items: 1, runners }
 }
 
 fn text(members: &[u8], len: usize) -> Vec<u8> {
-    members
-        .iter()
-        .copied()
-        .cycle()
-        .step_by(7)
-        .take(len)
-        .collect()
+    members.iter().copied().cycle().step_by(7).take(len).collect()
 }
 
 fn c_string(bytes: &[u8]) -> CString {

@@ -26,24 +26,16 @@ pub(crate) fn races() -> Vec<Race> {
         .expect("a valid name");
 
     let mut races = Vec::new();
-    for (name, rules) in [
-        ("shuffled", &web),
-        ("shuffled-narrowed", &narrowed),
-        ("shuffled-named", &named),
-    ] {
+    for (name, rules) in
+        [("shuffled", &web), ("shuffled-narrowed", &narrowed), ("shuffled-named", &named)]
+    {
         races.push(request_race(name, shuffled(&requests), rules.clone()));
     }
     races.extend(
-        requests
-            .into_iter()
-            .map(|(name, head)| request_race(&name, vec![head], web.clone())),
+        requests.into_iter().map(|(name, head)| request_race(&name, vec![head], web.clone())),
     );
     races.push(response_race("shuffled", shuffled(&responses)));
-    races.extend(
-        responses
-            .into_iter()
-            .map(|(name, head)| response_race(&name, vec![head])),
-    );
+    races.extend(responses.into_iter().map(|(name, head)| response_race(&name, vec![head])));
     races
 }
 
@@ -58,11 +50,7 @@ fn request_race(name: &str, heads: Vec<Head>, rules: Rules) -> Race {
         runner("picohttpparser", &heads, peers::pico_request),
         runner("httparse", &heads, peers::httparse_request),
     ];
-    Race {
-        name: format!("request/{name}"),
-        items: heads.len() as u64,
-        runners,
-    }
+    Race { name: format!("request/{name}"), items: heads.len() as u64, runners }
 }
 
 fn response_race(name: &str, heads: Vec<Head>) -> Race {
@@ -78,11 +66,7 @@ fn response_race(name: &str, heads: Vec<Head>) -> Race {
         runner("picohttpparser", &heads, peers::pico_response),
         runner("httparse", &heads, peers::httparse_response),
     ];
-    Race {
-        name: format!("response/{name}"),
-        items: heads.len() as u64,
-        runners,
-    }
+    Race { name: format!("response/{name}"), items: heads.len() as u64, runners }
 }
 
 fn runner(
@@ -91,11 +75,7 @@ fn runner(
     mut parse: impl FnMut(&[u8]) -> Option<usize> + 'static,
 ) -> Runner {
     let heads = heads.to_vec();
-    Runner::new(name, move || {
-        heads
-            .iter()
-            .all(|head| parse(black_box(head)) == Some(head.len()))
-    })
+    Runner::new(name, move || heads.iter().all(|head| parse(black_box(head)) == Some(head.len())))
 }
 
 /// The heads in a folder by name, each without any body that was captured after it.
@@ -105,16 +85,9 @@ fn read(folder: &str) -> Vec<(String, Head)> {
     for entry in folder.read_dir().expect("the folder of heads") {
         let path = entry.expect("a folder entry").path();
         let bytes = std::fs::read(&path).expect("a readable head");
-        let len = bytes
-            .windows(4)
-            .position(|four| four == b"\r\n\r\n")
-            .expect("a whole head")
-            + 4;
+        let len = bytes.windows(4).position(|four| four == b"\r\n\r\n").expect("a whole head") + 4;
         heads.push((
-            path.file_stem()
-                .expect("a file name")
-                .to_string_lossy()
-                .into_owned(),
+            path.file_stem().expect("a file name").to_string_lossy().into_owned(),
             bytes[..len].into(),
         ));
     }
@@ -126,9 +99,7 @@ fn shuffled(heads: &[(String, Head)]) -> Vec<Head> {
     let mut state = 1u64;
     let draw = || {
         // Knuth's linear congruential generator; the high bits are the random ones.
-        state = state
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         heads[(state >> 33) as usize % heads.len()].1.clone()
     };
     std::iter::repeat_with(draw).take(SHUFFLED_LEN).collect()

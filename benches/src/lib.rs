@@ -27,10 +27,7 @@ impl Runner {
     /// `lap` says whether it got the right answer, so that no runner wins by giving up early.
     fn new(name: &'static str, mut lap: impl FnMut() -> bool + 'static) -> Self {
         let run = move |laps| (0..laps).for_each(|_| assert!(lap(), "{name} got a wrong answer"));
-        Self {
-            name,
-            run: Box::new(run),
-        }
+        Self { name, run: Box::new(run) }
     }
 }
 
@@ -44,11 +41,8 @@ pub fn races() -> Vec<Race> {
 
 #[test]
 fn every_runner_gets_the_right_answer() {
-    let runners: Vec<_> = races()
-        .into_iter()
-        .filter(|race| race.items == 1)
-        .flat_map(|race| race.runners)
-        .collect();
+    let runners: Vec<_> =
+        races().into_iter().filter(|race| race.items == 1).flat_map(|race| race.runners).collect();
     assert!(!runners.is_empty());
     runners.into_iter().for_each(|mut runner| (runner.run)(1));
 }

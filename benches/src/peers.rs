@@ -32,10 +32,7 @@ pub(crate) fn httparse_response(head: &[u8]) -> Option<usize> {
 }
 
 fn completed(status: httparse::Result<usize>) -> Option<usize> {
-    status
-        .ok()
-        .filter(httparse::Status::is_complete)
-        .map(httparse::Status::unwrap)
+    status.ok().filter(httparse::Status::is_complete).map(httparse::Status::unwrap)
 }
 
 #[inline]

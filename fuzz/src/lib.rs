@@ -33,10 +33,7 @@ pub fn response(input: &[u8]) {
         harness::assert_sound(rules, &fields, input);
         assert!(could_begin_response(input));
     }
-    peer::assert_response_agrees(
-        &harness::response(&RULES[0], Method::Get, input, step),
-        input,
-    );
+    peer::assert_response_agrees(&harness::response(&RULES[0], Method::Get, input, step), input);
 }
 
 /// A chunked body has one outcome, and its trailers obey the rules.

@@ -17,10 +17,7 @@ pub struct AccessLog {
 impl AccessLog {
     /// The file is left for the proxy to create.
     pub fn temporary() -> Self {
-        Self {
-            directory: tempfile::tempdir().unwrap(),
-            taken: 0,
-        }
+        Self { directory: tempfile::tempdir().unwrap(), taken: 0 }
     }
 
     /// Where the file is.
@@ -48,9 +45,7 @@ impl AccessLog {
     #[track_caller]
     pub fn next_line(&mut self) -> String {
         self.taken += 1;
-        wait_for("a line in the access log", || {
-            self.lines().into_iter().nth(self.taken - 1)
-        })
+        wait_for("a line in the access log", || self.lines().into_iter().nth(self.taken - 1))
     }
 
     /// Takes the next line, and asserts that it is JSON which [includes](assert_includes) this.

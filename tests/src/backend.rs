@@ -84,8 +84,7 @@ impl Backend {
 
     /// Listens again after [`kill`](Self::kill).
     pub fn revive(&self) {
-        self.listener
-            .replace(Some(listen(&self.address).expect("a listening socket")));
+        self.listener.replace(Some(listen(&self.address).expect("a listening socket")));
     }
 
     /// Waits for the next request, which must be this `"METHOD target"`, and reads all of it.
@@ -100,11 +99,7 @@ impl Backend {
     #[track_caller]
     pub fn expect_head(&self, line: &str) -> Exchange {
         let exchange = wait_for(&format!("{line} at the backend"), || self.poll_head());
-        assert_eq!(
-            exchange.first_line(),
-            format!("{line} HTTP/1.1"),
-            "the next request"
-        );
+        assert_eq!(exchange.first_line(), format!("{line} HTTP/1.1"), "the next request");
         exchange
     }
 
@@ -120,10 +115,7 @@ impl Backend {
         let mut arrived = Vec::from(lines.map(|line| wait_for(line, || self.poll())));
         lines.map(|line| {
             let wanted = format!("{line} HTTP/1.1");
-            match arrived
-                .iter()
-                .position(|exchange| exchange.first_line() == wanted)
-            {
+            match arrived.iter().position(|exchange| exchange.first_line() == wanted) {
                 Some(index) => arrived.remove(index),
                 None => panic!("{line} is not among {arrived:?}"),
             }
@@ -135,11 +127,7 @@ impl Backend {
     pub fn expect_at_any(backends: &[Self], line: &str) -> (usize, Exchange) {
         let poll = |(index, backend): (usize, &Self)| Some((index, backend.poll()?));
         let (index, exchange) = wait_for(line, || backends.iter().enumerate().find_map(poll));
-        assert_eq!(
-            exchange.first_line(),
-            format!("{line} HTTP/1.1"),
-            "the next request"
-        );
+        assert_eq!(exchange.first_line(), format!("{line} HTTP/1.1"), "the next request");
         (index, exchange)
     }
 
@@ -198,9 +186,7 @@ impl Backend {
     /// Waits until exactly this many connections are open.
     #[track_caller]
     pub fn await_open(&self, count: usize) {
-        wait_until(&format!("{count} open backend connections"), || {
-            self.open() == count
-        });
+        wait_until(&format!("{count} open backend connections"), || self.open() == count);
     }
 
     fn poll_head(&self) -> Option<Exchange> {
@@ -211,25 +197,17 @@ impl Backend {
     }
 
     fn catch_up(&self) {
-        while let Some((socket, _)) = self
-            .listener
-            .borrow()
-            .as_ref()
-            .and_then(|l| l.accept().ok())
+        while let Some((socket, _)) = self.listener.borrow().as_ref().and_then(|l| l.accept().ok())
         {
             // The others are read first, so that one closed before this one opened is not counted.
             self.read_connections();
-            self.most_open
-                .set(self.most_open.get().max(self.count_open() + 1));
+            self.most_open.set(self.most_open.get().max(self.count_open() + 1));
             let mut connections = self.connections.borrow_mut();
             let mut wire = Wire::new(format!("backend connection {}", connections.len()), socket);
             if let Some(config) = &self.tls {
                 wire.secure(Layer::accept(config));
             }
-            connections.push(Arc::new(Mutex::new(Connection {
-                wire,
-                between_requests: true,
-            })));
+            connections.push(Arc::new(Mutex::new(Connection { wire, between_requests: true })));
         }
         self.read_connections();
     }
@@ -245,10 +223,7 @@ impl Backend {
 
     fn count_open(&self) -> usize {
         let connections = self.connections.borrow();
-        connections
-            .iter()
-            .filter(|connection| !connection.lock().unwrap().wire.has_ended())
-            .count()
+        connections.iter().filter(|connection| !connection.lock().unwrap().wire.has_ended()).count()
     }
 }
 

@@ -44,14 +44,10 @@ impl Client {
     fn open(source: Option<IpAddr>, address: &SockAddr) -> Self {
         let socket = Socket::new(address.domain(), Type::STREAM, None).expect("a socket");
         if let Some(source) = source {
-            socket
-                .bind(&SocketAddr::new(source, 0).into())
-                .expect("a loopback source");
+            socket.bind(&SocketAddr::new(source, 0).into()).expect("a loopback source");
         }
         socket.connect(address).expect("a connection to the proxy");
-        Self {
-            wire: Wire::new("the client".to_owned(), socket),
-        }
+        Self { wire: Wire::new("the client".to_owned(), socket) }
     }
 
     /// Shakes hands, and speaks TLS from here on.
@@ -151,10 +147,7 @@ impl Client {
     #[track_caller]
     pub fn expect_ok(&mut self, body: &str) -> Message {
         let response = self.expect(200);
-        assert!(
-            response.body == body.as_bytes(),
-            "expected {body:.80}, got {response:?}"
-        );
+        assert!(response.body == body.as_bytes(), "expected {body:.80}, got {response:?}");
         response
     }
 
@@ -207,10 +200,6 @@ impl Client {
     #[track_caller]
     pub fn expect_nothing(&mut self) {
         let news = self.has_news();
-        assert!(
-            !news,
-            "the client got a close or \"{}\"",
-            excerpt(self.wire.unread())
-        );
+        assert!(!news, "the client got a close or \"{}\"", excerpt(self.wire.unread()));
     }
 }

@@ -37,12 +37,7 @@ impl Exchange {
         }
         let request = connection.wire.take_head()?;
         connection.between_requests = false;
-        Some(Self {
-            connection: number,
-            request,
-            shared: Arc::clone(shared),
-            software,
-        })
+        Some(Self { connection: number, request, shared: Arc::clone(shared), software })
     }
 
     /// Reads the chunks that remain of the request, or all of a body not yet begun.
@@ -156,10 +151,7 @@ impl Exchange {
 
     fn spell_head(&self, status: u16, fields: &[&str]) -> String {
         let mut head = format!("HTTP/1.1 {status} Scripted\r\n");
-        head.extend(
-            self.software
-                .map(|software| format!("Server: {software}\r\n")),
-        );
+        head.extend(self.software.map(|software| format!("Server: {software}\r\n")));
         head.extend(fields.iter().map(|field| format!("{field}\r\n")));
         head + "\r\n"
     }

@@ -21,10 +21,7 @@ fn abort_if_a_worker_panics() {
     let usual = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         usual(panic);
-        if thread::current()
-            .name()
-            .is_some_and(|name| name.starts_with("worker-"))
-        {
+        if thread::current().name().is_some_and(|name| name.starts_with("worker-")) {
             // Past the test runner, which would keep what is printed the usual way to itself.
             let _ = writeln!(io::stderr(), "a worker of the proxy {panic}");
             process::abort();
@@ -36,13 +33,7 @@ fn abort_if_a_worker_panics() {
 /// addresses tell them apart.
 pub fn logged_about(server: &dyn Display) -> Vec<String> {
     let server = server.to_string();
-    LINES
-        .lock()
-        .unwrap()
-        .iter()
-        .filter(|line| line.contains(&server))
-        .cloned()
-        .collect()
+    LINES.lock().unwrap().iter().filter(|line| line.contains(&server)).cloned().collect()
 }
 
 /// Forgets the lines about an earlier server that had this address.
@@ -54,10 +45,7 @@ struct Capture;
 
 impl Write for Capture {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        LINES
-            .lock()
-            .unwrap()
-            .push(String::from_utf8_lossy(line).into_owned());
+        LINES.lock().unwrap().push(String::from_utf8_lossy(line).into_owned());
         Ok(line.len())
     }
 

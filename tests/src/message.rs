@@ -31,37 +31,19 @@ impl Message {
         };
         let shown = head.escape_ascii();
         assert_eq!(parsed, Ok(Status::Complete(end)), "malformed head: {shown}");
-        let bare_lf = head
-            .windows(2)
-            .any(|two| two[1] == b'\n' && two[0] != b'\r');
+        let bare_lf = head.windows(2).any(|two| two[1] == b'\n' && two[0] != b'\r');
         assert!(!bare_lf, "bare LF in a head: {shown}");
 
         let owned = |field: &Header| (field.name.to_owned(), lossy(field.value));
-        let fields = slots
-            .iter()
-            .take_while(|field| !field.name.is_empty())
-            .map(owned)
-            .collect();
-        Some(Self {
-            head: head.to_vec(),
-            body: Vec::new(),
-            trailers: Vec::new(),
-            fields,
-        })
+        let fields = slots.iter().take_while(|field| !field.name.is_empty()).map(owned).collect();
+        Some(Self { head: head.to_vec(), body: Vec::new(), trailers: Vec::new(), fields })
     }
 
     /// Spells the fields of an HTTP/2 head, the pseudo-fields too, under a first line like HTTP/1's.
     pub(crate) fn from_http2(fields: Vec<(String, String)>) -> Self {
-        let lines = fields
-            .iter()
-            .map(|(name, value)| format!("{name}: {value}\r\n"));
+        let lines = fields.iter().map(|(name, value)| format!("{name}: {value}\r\n"));
         let lines: String = lines.collect();
-        let mut message = Self {
-            head: Vec::new(),
-            body: Vec::new(),
-            trailers: Vec::new(),
-            fields,
-        };
+        let mut message = Self { head: Vec::new(), body: Vec::new(), trailers: Vec::new(), fields };
         let first_line = match [":status", ":method", ":path"].map(|name| message.field(name)) {
             [Some(status), None, None] => format!("HTTP/2 {status}"),
             [None, Some(method), Some(path)] => format!("{method} {path} HTTP/2"),
@@ -73,21 +55,12 @@ impl Message {
 
     /// The request line or status line.
     pub fn first_line(&self) -> String {
-        lossy(
-            self.head
-                .split(|&byte| byte == b'\r')
-                .next()
-                .unwrap_or_default(),
-        )
+        lossy(self.head.split(|&byte| byte == b'\r').next().unwrap_or_default())
     }
 
     /// A request's target.
     pub fn target(&self) -> String {
-        self.first_line()
-            .split(' ')
-            .nth(1)
-            .expect("a second word")
-            .to_owned()
+        self.first_line().split(' ').nth(1).expect("a second word").to_owned()
     }
 
     /// A response's status code.
@@ -98,10 +71,7 @@ impl Message {
 
     /// The values of every field of this name, joined by commas.
     pub fn field(&self, name: &str) -> Option<String> {
-        let named = self
-            .fields
-            .iter()
-            .filter(|(other, _)| other.eq_ignore_ascii_case(name));
+        let named = self.fields.iter().filter(|(other, _)| other.eq_ignore_ascii_case(name));
         let values: Vec<&str> = named.map(|(_, value)| value.as_str()).collect();
         (!values.is_empty()).then(|| values.join(", "))
     }
@@ -114,11 +84,7 @@ impl Message {
     /// Asserts the value of a field.
     #[track_caller]
     pub fn has(&self, name: &str, value: &str) -> &Self {
-        assert_eq!(
-            self.field(name).as_deref(),
-            Some(value),
-            "{name} in {self:?}"
-        );
+        assert_eq!(self.field(name).as_deref(), Some(value), "{name} in {self:?}");
         self
     }
 
@@ -126,10 +92,7 @@ impl Message {
     #[track_caller]
     pub fn mentions(&self, name: &str, part: &str) -> &Self {
         let value = self.field(name).unwrap_or_default().to_lowercase();
-        assert!(
-            value.contains(&part.to_lowercase()),
-            "no {part:?} in {name} of {self:?}"
-        );
+        assert!(value.contains(&part.to_lowercase()), "no {part:?} in {name} of {self:?}");
         self
     }
 
@@ -151,10 +114,7 @@ impl Message {
 
     /// How the head says that the body ends. Panics if it says so in two ways.
     pub(crate) fn framing(&self) -> Framing {
-        match (
-            self.field("Transfer-Encoding").as_deref(),
-            self.field("Content-Length"),
-        ) {
+        match (self.field("Transfer-Encoding").as_deref(), self.field("Content-Length")) {
             (Some("chunked"), None) => Framing::Chunked,
             (None, Some(length)) => Framing::Length(length.parse().expect("one Content-Length")),
             (None, None) if self.head.starts_with(b"HTTP/") => Framing::UntilClose,

@@ -59,10 +59,7 @@ impl Origin {
                 patiently(|| (origin.serve_one(&mut script) || stopped()).then_some(()));
             }
         });
-        Self {
-            shared,
-            thread: Some(thread),
-        }
+        Self { shared, thread: Some(thread) }
     }
 
     /// The server underneath, to kill, revive or ask about connections. It answers nothing while
@@ -79,10 +76,7 @@ impl Origin {
     /// How many requests for this target have been received.
     pub fn count(&self, target: &str) -> usize {
         let requests = self.shared.requests.lock().unwrap();
-        requests
-            .iter()
-            .filter(|request| request.target() == target)
-            .count()
+        requests.iter().filter(|request| request.target() == target).count()
     }
 }
 
@@ -92,10 +86,7 @@ impl Shared {
         let Some(exchange) = backend.poll() else {
             return false;
         };
-        self.requests
-            .lock()
-            .unwrap()
-            .push(Message::clone(&exchange));
+        self.requests.lock().unwrap().push(Message::clone(&exchange));
         script(&exchange);
         true
     }
@@ -105,10 +96,7 @@ impl Drop for Origin {
     fn drop(&mut self) {
         self.shared.stop.store(true, Ordering::Relaxed);
         let outcome = self.thread.take().map(JoinHandle::join);
-        assert!(
-            thread::panicking() || matches!(outcome, Some(Ok(()))),
-            "the origin panicked"
-        );
+        assert!(thread::panicking() || matches!(outcome, Some(Ok(()))), "the origin panicked");
     }
 }
 

@@ -30,9 +30,7 @@ pub fn naming(common_name: &str, names: &[&str]) -> CertificateParams {
     let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
     let mut params = CertificateParams::new(names).expect("valid names");
     params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    params.distinguished_name.push(DnType::CommonName, common_name);
     params
 }
 
@@ -40,22 +38,14 @@ impl Authority {
     /// A new root.
     pub fn root() -> Self {
         let issuer = CertifiedIssuer::self_signed(authority("root"), p256()).expect("a root");
-        Self {
-            file: file(&issuer.pem()),
-            chain: String::new(),
-            issuer,
-        }
+        Self { file: file(&issuer.pem()), chain: String::new(), issuer }
     }
 
     /// A new authority below this one.
     pub fn intermediate(&self) -> Self {
         let issuer = CertifiedIssuer::signed_by(authority("intermediate"), p256(), &self.issuer)
             .expect("an intermediate");
-        Self {
-            file: file(&issuer.pem()),
-            chain: issuer.pem() + &self.chain,
-            issuer,
-        }
+        Self { file: file(&issuer.pem()), chain: issuer.pem() + &self.chain, issuer }
     }
 
     /// An ECDSA certificate for these DNS names or IP addresses. The first is its common name.
@@ -86,10 +76,7 @@ impl Certificate {
 
     /// Whatever these two texts hold.
     pub fn from_pem(cert: &str, key: &str) -> Self {
-        Self {
-            cert: file(cert),
-            key: file(key),
-        }
+        Self { cert: file(cert), key: file(key) }
     }
 
     /// The file that holds the chain.

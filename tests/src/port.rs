@@ -47,10 +47,7 @@ impl Port {
         socket.bind(&address.into())?;
         socket.set_reuse_address(true)?;
         let address = socket.local_addr()?.as_socket().expect("an IP address");
-        Ok(Self {
-            address,
-            _reservation: socket,
-        })
+        Ok(Self { address, _reservation: socket })
     }
 }
 

@@ -33,10 +33,7 @@ impl Setup {
             runtime: String::new(),
             address: "127.0.0.1:0".to_owned(),
             listener: String::new(),
-            servers: servers
-                .iter()
-                .map(|server| entry(server.to_string()))
-                .collect(),
+            servers: servers.iter().map(|server| entry(server.to_string())).collect(),
         }
     }
 
@@ -47,26 +44,17 @@ impl Setup {
 
     /// Adds lines to `[runtime]`.
     pub fn runtime(self, lines: &str) -> Self {
-        Self {
-            runtime: lines.to_owned(),
-            ..self
-        }
+        Self { runtime: lines.to_owned(), ..self }
     }
 
     /// Sets the listener's address.
     pub fn listen_on(self, address: impl Display) -> Self {
-        Self {
-            address: address.to_string(),
-            ..self
-        }
+        Self { address: address.to_string(), ..self }
     }
 
     /// Adds lines to `[[listener]]`.
     pub fn listener(self, lines: &str) -> Self {
-        Self {
-            listener: lines.to_owned(),
-            ..self
-        }
+        Self { listener: lines.to_owned(), ..self }
     }
 
     /// Starts the proxy. `settings` continues `[upstream.app]` and may go on to other tables.
@@ -80,9 +68,7 @@ impl Setup {
     pub fn try_start(self, settings: &str) -> Result<Proxy, String> {
         log::capture();
         let running = throughline::Proxy::start(self.config(settings));
-        Ok(Proxy {
-            running: running.map_err(|error| error.to_string())?,
-        })
+        Ok(Proxy { running: running.map_err(|error| error.to_string())? })
     }
 
     /// Has a running proxy change to this setup, and returns the message of a refusal.
@@ -94,13 +80,7 @@ impl Setup {
 
     #[track_caller]
     fn config(self, settings: &str) -> Config {
-        let Self {
-            workers,
-            runtime,
-            address,
-            listener,
-            servers,
-        } = self;
+        let Self { workers, runtime, address, listener, servers } = self;
         let servers = servers.join(", ");
         let text = format!(
             "[runtime]\nworkers = {workers}\npin = false\n{runtime}\n\
@@ -174,8 +154,7 @@ impl Proxy {
     #[track_caller]
     pub fn settle(&self) {
         for _ in 0..3 {
-            self.send(request("OPTIONS /", &["Max-Forwards: 0"], ""))
-                .response();
+            self.send(request("OPTIONS /", &["Max-Forwards: 0"], "")).response();
         }
     }
 
@@ -205,11 +184,7 @@ impl Proxy {
     pub fn await_metric(&self, selector: &str, value: usize) {
         let reached = patiently(|| self.scrape(selector).filter(|&now| now == value as f64));
         let shown = || self.scrape(selector);
-        assert!(
-            reached.is_some(),
-            "{selector} never reached {value}; it is {:?}",
-            shown()
-        );
+        assert!(reached.is_some(), "{selector} never reached {value}; it is {:?}", shown());
     }
 
     /// Waits until exactly this many requests are waiting for a backend connection.
@@ -232,9 +207,6 @@ impl Proxy {
 
     #[track_caller]
     fn scrape(&self, selector: &str) -> Option<f64> {
-        metrics::sum(
-            &self.admin("/metrics").text(),
-            &format!("throughline_{selector}"),
-        )
+        metrics::sum(&self.admin("/metrics").text(), &format!("throughline_{selector}"))
     }
 }

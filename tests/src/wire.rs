@@ -30,12 +30,8 @@ pub(crate) struct Wire {
 impl Wire {
     pub(crate) fn new(name: String, socket: Socket) -> Self {
         socket.set_nonblocking(false).expect("a blocking socket");
-        socket
-            .set_read_timeout(Some(PATIENCE))
-            .expect("a read timeout");
-        socket
-            .set_write_timeout(Some(PATIENCE))
-            .expect("a write timeout");
+        socket.set_read_timeout(Some(PATIENCE)).expect("a read timeout");
+        socket.set_write_timeout(Some(PATIENCE)).expect("a write timeout");
         if socket.local_addr().is_ok_and(|address| !address.is_unix()) {
             socket.set_tcp_nodelay(true).expect("TCP_NODELAY");
         }
@@ -76,11 +72,7 @@ impl Wire {
     #[track_caller]
     pub(crate) fn send(&mut self, bytes: &[u8]) {
         if let Err(error) = self.write_all(bytes).and_then(|()| self.flush()) {
-            panic!(
-                "{} could not send \"{}\": {error}",
-                self.name,
-                excerpt(bytes)
-            );
+            panic!("{} could not send \"{}\": {error}", self.name, excerpt(bytes));
         }
     }
 
@@ -93,17 +85,13 @@ impl Wire {
     #[track_caller]
     pub(crate) fn flood(&mut self, pattern: &str) -> usize {
         let block = pattern.repeat((1 << 16) / pattern.len());
-        self.socket()
-            .set_write_timeout(Some(Duration::from_millis(100)))
-            .expect("a write timeout");
+        self.socket().set_write_timeout(Some(Duration::from_millis(100))).expect("a write timeout");
         let mut sent = 0;
         while let Ok(count) = self.write(&block.as_bytes()[sent % pattern.len()..]) {
             sent += count;
             assert!(sent < FLOOD_LIMIT, "{} met no back-pressure", self.name);
         }
-        self.socket()
-            .set_write_timeout(Some(PATIENCE))
-            .expect("a write timeout");
+        self.socket().set_write_timeout(Some(PATIENCE)).expect("a write timeout");
         sent
     }
 
@@ -131,13 +119,9 @@ impl Wire {
     /// Takes in what has arrived, without waiting.
     pub(crate) fn catch_up(&mut self) {
         if !self.ended {
-            self.socket()
-                .set_nonblocking(true)
-                .expect("a non-blocking socket");
+            self.socket().set_nonblocking(true).expect("a non-blocking socket");
             while self.receive() {}
-            self.socket()
-                .set_nonblocking(false)
-                .expect("a blocking socket");
+            self.socket().set_nonblocking(false).expect("a blocking socket");
         }
     }
 
@@ -218,12 +202,7 @@ impl Wire {
     #[track_caller]
     pub(crate) fn expect_closed(&mut self) {
         let rest = self.rest();
-        assert!(
-            rest.is_empty(),
-            "{} expected a close, got \"{}\"",
-            self.name,
-            excerpt(&rest)
-        );
+        assert!(rest.is_empty(), "{} expected a close, got \"{}\"", self.name, excerpt(&rest));
     }
 
     /// The data of the next chunk, or `None` at the last. Extensions are not accepted: the proxy
@@ -289,25 +268,17 @@ impl Wire {
             None => "time ran out",
         };
         let unread = excerpt(&self.unread);
-        panic!(
-            "{} waited for {what}, but {outcome}; unread: \"{unread}\"",
-            self.name
-        );
+        panic!("{} waited for {what}, but {outcome}; unread: \"{unread}\"", self.name);
     }
 
     #[track_caller]
     fn socket(&self) -> &Socket {
-        self.socket
-            .as_ref()
-            .expect("a connection that the test has not reset")
+        self.socket.as_ref().expect("a connection that the test has not reset")
     }
 
     #[track_caller]
     fn layers(&mut self) -> (Option<&mut Layer>, &Socket) {
-        let socket = self
-            .socket
-            .as_ref()
-            .expect("a connection that is not reset");
+        let socket = self.socket.as_ref().expect("a connection that is not reset");
         (self.tls.as_mut(), socket)
     }
 }

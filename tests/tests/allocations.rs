@@ -57,10 +57,7 @@ fn assert_steady(origin: Origin, settings: &str, request: &str, clients: usize, 
 
     let mut counts = Vec::new();
     while counts.last() != Some(&0) {
-        assert!(
-            counts.len() < ROUNDS,
-            "allocations per {REQUESTS_PER_ROUND} requests: {counts:?}"
-        );
+        assert!(counts.len() < ROUNDS, "allocations per {REQUESTS_PER_ROUND} requests: {counts:?}");
         let before = allocations();
         for _ in 0..REQUESTS_PER_ROUND / (clients.len() * depth) {
             clients.iter_mut().for_each(|client| client.send(&batch));
@@ -70,18 +67,11 @@ fn assert_steady(origin: Origin, settings: &str, request: &str, clients: usize, 
         }
         counts.push(allocations() - before);
     }
-    assert!(
-        allocations() > at_start,
-        "the counter has never seen a worker"
-    );
+    assert!(allocations() > at_start, "the counter has never seen a worker");
 }
 
 fn page() -> String {
-    request(
-        "GET /page?q=1",
-        &["Connection: keep-alive", "Accept: */*", "Cookie: a=b"],
-        "",
-    )
+    request("GET /page?q=1", &["Connection: keep-alive", "Accept: */*", "Cookie: a=b"], "")
 }
 
 #[test]

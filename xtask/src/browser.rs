@@ -59,14 +59,8 @@ impl Browser {
         ]);
         command.args(trusted_key.map(|key| format!("--ignore-certificate-errors-spki-list={key}")));
         // Its sandbox does not run as root.
-        command.args(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
-        command
-            .env("HOME", profile.path())
-            .env("TMPDIR", profile.path());
+        command.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        command.env("HOME", profile.path()).env("TMPDIR", profile.path());
         command.stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
         let mut browser = Self {
             pipe: BufReader::new(ours),
@@ -107,10 +101,8 @@ impl Browser {
     }
 
     pub(crate) fn await_truth(&mut self, expression: &str) -> Result<()> {
-        wait_for(expression, PATIENCE, || {
-            Ok((self.evaluate(expression)? == true).then_some(()))
-        })
-        .with_context(|| format!("the page's errors: {:?}", self.errors()))
+        wait_for(expression, PATIENCE, || Ok((self.evaluate(expression)? == true).then_some(())))
+            .with_context(|| format!("the page's errors: {:?}", self.errors()))
     }
 
     /// Uncaught exceptions, failed loads and breaches of the page's policy.

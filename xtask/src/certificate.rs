@@ -56,10 +56,6 @@ impl Certificate {
 
     fn openssl(&self, arguments: &str) -> Result<String> {
         let mut openssl = tool::OPENSSL.command()?;
-        tool::output(
-            openssl
-                .current_dir(self.0.path())
-                .args(arguments.split(' ')),
-        )
+        tool::output(openssl.current_dir(self.0.path()).args(arguments.split(' ')))
     }
 }

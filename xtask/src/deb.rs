@@ -16,17 +16,9 @@ const MANUAL: &str = "usr/share/man/man1/throughline.1";
 
 /// Files of the checkout: where each is, where it goes, and its mode.
 const COPIES: [(&str, &str, u32); 6] = [
-    (
-        "config/throughline.service",
-        "usr/lib/systemd/system/throughline.service",
-        0o644,
-    ),
+    ("config/throughline.service", "usr/lib/systemd/system/throughline.service", 0o644),
     ("config/starter.toml", "etc/throughline/proxy.toml", 0o644),
-    (
-        "config/logrotate.conf",
-        "etc/logrotate.d/throughline",
-        0o644,
-    ),
+    ("config/logrotate.conf", "etc/logrotate.d/throughline", 0o644),
     ("xtask/debian/postinst.sh", "DEBIAN/postinst", 0o755),
     ("xtask/debian/prerm.sh", "DEBIAN/prerm", 0o755),
     ("xtask/debian/postrm.sh", "DEBIAN/postrm", 0o755),
@@ -35,18 +27,9 @@ const COPIES: [(&str, &str, u32); 6] = [
 /// What the binary prints for these arguments, and where it goes.
 const PRINTED: [(&str, &str); 4] = [
     ("man", MANUAL),
-    (
-        "completions bash",
-        "usr/share/bash-completion/completions/throughline",
-    ),
-    (
-        "completions zsh",
-        "usr/share/zsh/vendor-completions/_throughline",
-    ),
-    (
-        "completions fish",
-        "usr/share/fish/vendor_completions.d/throughline.fish",
-    ),
+    ("completions bash", "usr/share/bash-completion/completions/throughline"),
+    ("completions zsh", "usr/share/zsh/vendor-completions/_throughline"),
+    ("completions fish", "usr/share/fish/vendor_completions.d/throughline.fish"),
 ];
 
 #[derive(clap::Args)]
@@ -78,11 +61,7 @@ pub(crate) fn build(binary: &Path, directory: &Path) -> Result<PathBuf> {
         tree.add(to, read(&root.join(from))?, mode)?;
     }
     for (arguments, to) in PRINTED {
-        tree.add(
-            to,
-            tool::output(Command::new(binary).args(arguments.split(' ')))?,
-            0o644,
-        )?;
+        tree.add(to, tool::output(Command::new(binary).args(arguments.split(' ')))?, 0o644)?;
     }
     tool::output(Command::new("gzip").arg("-9n").arg(tree.0.join(MANUAL)))?;
     // Side by side as in the checkout, so that their links hold.
@@ -110,12 +89,7 @@ pub(crate) fn build(binary: &Path, directory: &Path) -> Result<PathBuf> {
     fs::create_dir_all(directory)?;
     let package = directory.join(format!("throughline_{VERSION}_{}.deb", architecture.trim()));
     let options = ["--root-owner-group", "-Zgzip", "--build"];
-    tool::output(
-        tool::DPKG_DEB
-            .command()?
-            .args(options)
-            .args([&tree.0, &package]),
-    )?;
+    tool::output(tool::DPKG_DEB.command()?.args(options).args([&tree.0, &package]))?;
     Ok(package)
 }
 
@@ -148,12 +122,8 @@ fn libraries(binary: &Path, scratch: &Scratch) -> Result<String> {
     scratch.write("debian/control", "Source: throughline\n")?;
     let mut command = tool::DPKG_SHLIBDEPS.command()?;
     let output = tool::output(command.current_dir(scratch.path()).arg("-O").arg(binary))?;
-    let field = output
-        .lines()
-        .find_map(|line| line.strip_prefix("shlibs:Depends="));
-    field
-        .map(str::to_owned)
-        .with_context(|| format!("dpkg-shlibdeps says:\n{output}"))
+    let field = output.lines().find_map(|line| line.strip_prefix("shlibs:Depends="));
+    field.map(str::to_owned).with_context(|| format!("dpkg-shlibdeps says:\n{output}"))
 }
 
 impl Tree {
@@ -162,11 +132,7 @@ impl Tree {
         let path = self.0.join(name);
         fs::create_dir_all(path.parent().context("no directory")?)?;
         fs::write(&path, contents)?;
-        for directory in path
-            .ancestors()
-            .skip(1)
-            .take_while(|it| it.starts_with(&self.0))
-        {
+        for directory in path.ancestors().skip(1).take_while(|it| it.starts_with(&self.0)) {
             fs::set_permissions(directory, Permissions::from_mode(0o755))?;
         }
         Ok(fs::set_permissions(&path, Permissions::from_mode(mode))?)

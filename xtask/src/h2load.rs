@@ -37,19 +37,14 @@ pub(crate) fn run(
 ) -> Result<Tally> {
     let timed = format!("--duration={}", length.as_secs());
     let (protocol, options) = match manner {
-        Manner::Http2(streams) => (
-            "h2",
-            vec![timed, format!("--max-concurrent-streams={streams}")],
-        ),
+        Manner::Http2(streams) => {
+            ("h2", vec![timed, format!("--max-concurrent-streams={streams}")])
+        }
         Manner::Http1 => ("http/1.1", vec![timed]),
         // A timed run never ends while its clients connect anew, so this one is made of batches.
-        Manner::Handshakes => (
-            "http/1.1",
-            vec![
-                "--requests=1000".into(),
-                "--header=Connection: close".into(),
-            ],
-        ),
+        Manner::Handshakes => {
+            ("http/1.1", vec!["--requests=1000".into(), "--header=Connection: close".into()])
+        }
     };
     let mut h2load = Command::new("timeout");
     h2load.arg((length + PATIENCE).as_secs().to_string());
@@ -90,18 +85,13 @@ fn check_terms(report: &str, protocol: &str) -> Result<()> {
         format!("Server Temp Key: {GROUP}"),
         format!("Application protocol: {protocol}"),
     ] {
-        ensure!(
-            report.contains(&line),
-            "h2load does not say {line:?}:\n{report}"
-        );
+        ensure!(report.contains(&line), "h2load does not say {line:?}:\n{report}");
     }
     Ok(())
 }
 
 fn count(report: &str, outcome: &str) -> Option<u64> {
-    let counts = report
-        .lines()
-        .find_map(|line| line.strip_prefix("requests: "))?;
+    let counts = report.lines().find_map(|line| line.strip_prefix("requests: "))?;
     (counts.split(", ")).find_map(|it| it.strip_suffix(outcome)?.trim().parse().ok())
 }
 

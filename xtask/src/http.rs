@@ -69,8 +69,7 @@ impl Connection {
         }
         let mut fields = [httparse::EMPTY_HEADER; 32];
         let mut head = httparse::Response::new(&mut fields);
-        head.parse(text.as_bytes())
-            .map_err(|error| anyhow!("{error} in {text:?}"))?;
+        head.parse(text.as_bytes()).map_err(|error| anyhow!("{error} in {text:?}"))?;
         let owned = |field: &httparse::Header| {
             let value = String::from_utf8_lossy(field.value);
             (field.name.to_owned(), value.into_owned())
@@ -86,10 +85,7 @@ impl Connection {
         if matches!(head.status, 204 | 304) {
             return Ok(());
         }
-        match (
-            head.field("Transfer-Encoding"),
-            head.field("Content-Length"),
-        ) {
+        match (head.field("Transfer-Encoding"), head.field("Content-Length")) {
             (Some("chunked"), None) => self.copy_chunks(sink),
             (None, Some(length)) => self.copy(length.parse()?, sink),
             _ => bail!("unexpected framing in {head:?}"),
@@ -124,10 +120,7 @@ impl Connection {
 
     fn copy(&mut self, length: u64, sink: &mut impl Write) -> Result<()> {
         let copied = io::copy(&mut self.0.by_ref().take(length), sink)?;
-        ensure!(
-            copied == length,
-            "a body ended at {copied} of {length} bytes"
-        );
+        ensure!(copied == length, "a body ended at {copied} of {length} bytes");
         Ok(())
     }
 

@@ -17,11 +17,7 @@ pub(crate) fn root() -> PathBuf {
 /// Where Cargo puts what it builds.
 pub(crate) fn target_directory() -> Result<PathBuf> {
     let xtask = env::current_exe()?;
-    Ok(xtask
-        .ancestors()
-        .nth(2)
-        .context("no target directory")?
-        .into())
+    Ok(xtask.ancestors().nth(2).context("no target directory")?.into())
 }
 
 /// Cargo, run at the root of the workspace.
@@ -56,8 +52,7 @@ pub(crate) fn given_or_release(binary: Option<&Path>) -> Result<PathBuf> {
 
 /// The absolute path of a binary, which stays valid in a server's own directory.
 pub(crate) fn existing_binary(path: &Path) -> Result<PathBuf> {
-    path.canonicalize()
-        .with_context(|| format!("no binary at {}", path.display()))
+    path.canonicalize().with_context(|| format!("no binary at {}", path.display()))
 }
 
 /// Builds one of the Go backends into `scratch` and returns the binary.

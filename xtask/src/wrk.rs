@@ -34,8 +34,7 @@ pub(crate) fn during(
 ) -> Result<Tally> {
     let mut wrk = command(url, clients, Duration::from_secs(300))?;
     // Long enough that a busy host alone makes no response late.
-    wrk.arg("--timeout=10s")
-        .args(fields.iter().flat_map(|field| ["--header", field]));
+    wrk.arg("--timeout=10s").args(fields.iter().flat_map(|field| ["--header", field]));
     read(&tool::output_after(&mut wrk, |process| {
         work()?;
         // This makes it report.

@@ -80,12 +80,7 @@ impl Balancer {
             ([(position, _)], []) | ([], [(position, _)]) => Some(*position),
             _ => None,
         };
-        Self {
-            policy,
-            only,
-            primaries: Tier::new(&primaries),
-            backups: Tier::new(&backups),
-        }
+        Self { policy, only, primaries: Tier::new(&primaries), backups: Tier::new(&backups) }
     }
 
     /// The policy that this balancer was built with.

@@ -34,11 +34,7 @@ struct Tally {
 impl RetryBudget {
     /// An unspent budget. `percent` may exceed 100; at 0 only the floor remains.
     pub fn new(percent: u32) -> Self {
-        Self {
-            percent,
-            seconds: Default::default(),
-            newest_ends: None,
-        }
+        Self { percent, seconds: Default::default(), newest_ends: None }
     }
 
     /// Changes the percentage and keeps the counts.

@@ -32,11 +32,7 @@ impl Load {
     /// A server with this many unanswered requests, an unknown latency and its full share.
     #[inline]
     pub const fn new(in_flight: u32) -> Self {
-        Self {
-            in_flight,
-            latency: Duration::ZERO,
-            share: Share::FULL,
-        }
+        Self { in_flight, latency: Duration::ZERO, share: Share::FULL }
     }
 
     /// Sets the latency, as [`PeakEwma::get`](crate::PeakEwma::get) gives it; zero means unknown.

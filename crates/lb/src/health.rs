@@ -5,14 +5,10 @@ use std::time::{Duration, Instant};
 use crate::Share;
 use crate::mix::Dice;
 
-const BACK_OFF: Doubling = Doubling {
-    first: Duration::from_millis(20),
-    longest: Duration::from_secs(2),
-};
-const EJECTION: Doubling = Doubling {
-    first: Duration::from_secs(2),
-    longest: Duration::from_secs(30),
-};
+const BACK_OFF: Doubling =
+    Doubling { first: Duration::from_millis(20), longest: Duration::from_secs(2) };
+const EJECTION: Doubling =
+    Doubling { first: Duration::from_secs(2), longest: Duration::from_secs(30) };
 /// This many failed responses in a row call for an ejection.
 const FAILED_RUN: u32 = 5;
 /// After this long back in service, the next ejection is a first one again.
@@ -69,10 +65,7 @@ impl Health {
         let repeats = self.back_off.map_or(0, Absence::next_repeat);
         let length = BACK_OFF.after(repeats);
         let jitter = Duration::from_nanos(Dice(random).below(length.as_nanos() as u64 / 2));
-        self.back_off = Some(Absence {
-            until: now + (length - jitter),
-            repeats,
-        });
+        self.back_off = Some(Absence { until: now + (length - jitter), repeats });
     }
 
     /// Records a successful connect. If the last one failed, ends the back-off and begins slow start.
@@ -119,11 +112,7 @@ impl Health {
     #[inline]
     pub fn response(&mut self, now: Instant, status: u16) -> bool {
         let counts = matches!(status, 502..=504) && !self.is_ejected(now);
-        self.failed_responses = if counts {
-            self.failed_responses.saturating_add(1)
-        } else {
-            0
-        };
+        self.failed_responses = if counts { self.failed_responses.saturating_add(1) } else { 0 };
         self.failed_responses >= FAILED_RUN
     }
 
@@ -133,9 +122,7 @@ impl Health {
         if self.is_ejected(now) {
             return;
         }
-        let recent = self
-            .ejection
-            .filter(|last| now < last.until + FORGIVEN_AFTER);
+        let recent = self.ejection.filter(|last| now < last.until + FORGIVEN_AFTER);
         let repeats = recent.map_or(0, Absence::next_repeat);
         let until = now + EJECTION.after(repeats);
         self.ejection = Some(Absence { until, repeats });
@@ -152,9 +139,7 @@ impl Health {
     /// The end of the ejection, if one is running.
     #[inline]
     pub fn ejected_until(&self, now: Instant) -> Option<Instant> {
-        self.ejection
-            .map(|ejection| ejection.until)
-            .filter(|&until| now < until)
+        self.ejection.map(|ejection| ejection.until).filter(|&until| now < until)
     }
 
     /// Sets the verdict of probes, as [`RiseFall`](crate::RiseFall) gives it. A change to up begins slow
@@ -236,8 +221,6 @@ struct Doubling {
 
 impl Doubling {
     fn after(&self, repeats: u32) -> Duration {
-        self.first
-            .saturating_mul(2_u32.saturating_pow(repeats))
-            .min(self.longest)
+        self.first.saturating_mul(2_u32.saturating_pow(repeats)).min(self.longest)
     }
 }

@@ -22,12 +22,7 @@ pub struct RiseFall {
 impl RiseFall {
     /// Goes down after `fall` failures in a row, and up after `rise` successes in a row. Zero acts as one.
     pub const fn new(rise: u32, fall: u32) -> Self {
-        Self {
-            rise,
-            fall,
-            up: true,
-            dissent: 0,
-        }
+        Self { rise, fall, up: true, dissent: 0 }
     }
 
     /// Records a probe's result, and returns the new verdict (true for up) if it changed.

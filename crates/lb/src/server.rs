@@ -19,11 +19,7 @@ impl<'a> Server<'a> {
     ///
     /// Hashing places keys by `identity`, usually the address, so spell it the same way everywhere.
     pub const fn new(identity: &'a str) -> Self {
-        Self {
-            identity,
-            weight: 1,
-            backup: false,
-        }
+        Self { identity, weight: 1, backup: false }
     }
 
     /// Sets the server's size relative to the others. A server of weight 0 is never picked.

@@ -27,20 +27,13 @@ impl Sticky {
     /// Takes a secret of any length. Whoever guesses it can test guesses of addresses against a token,
     /// so use at least 16 random bytes.
     pub fn new(secret: &[u8]) -> Self {
-        Self {
-            keyed: Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"),
-        }
+        Self { keyed: Hmac::new_from_slice(secret).expect("HMAC takes a key of any length") }
     }
 
     /// The first 128 bits of the HMAC-SHA-256 of `identity`, in every release.
     pub fn token(&self, identity: &str) -> Token {
         const DIGITS: &[u8; 16] = b"0123456789abcdef";
-        let mac = self
-            .keyed
-            .clone()
-            .chain_update(identity)
-            .finalize()
-            .into_bytes();
+        let mac = self.keyed.clone().chain_update(identity).finalize().into_bytes();
         let mut text = [0; Token::LEN];
         for (pair, byte) in text.chunks_exact_mut(2).zip(mac) {
             pair[0] = DIGITS[usize::from(byte >> 4)];

@@ -14,22 +14,12 @@ static RULES: Rules = Rules::web();
 const MAX_BODY: usize = 1 << 20;
 
 fn main() -> io::Result<()> {
-    let listener = TcpListener::bind(
-        std::env::args()
-            .nth(1)
-            .as_deref()
-            .unwrap_or("127.0.0.1:8080"),
-    )?;
+    let listener =
+        TcpListener::bind(std::env::args().nth(1).as_deref().unwrap_or("127.0.0.1:8080"))?;
     println!("listening on {}", listener.local_addr()?);
     loop {
         let (stream, _) = listener.accept()?;
-        std::thread::spawn(|| {
-            Client {
-                stream,
-                buf: Vec::new(),
-            }
-            .serve()
-        });
+        std::thread::spawn(|| Client { stream, buf: Vec::new() }.serve());
     }
 }
 
@@ -60,8 +50,7 @@ struct Client {
 
 impl Client {
     fn serve(mut self) -> io::Result<()> {
-        self.stream
-            .set_read_timeout(Some(Duration::from_secs(30)))?;
+        self.stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         loop {
             match self.exchange() {
                 Ok(true) => {}
@@ -137,11 +126,7 @@ impl Client {
         let mut piece = [0; 4096];
         let len = self.stream.read(&mut piece)?;
         self.buf.extend(&piece[..len]);
-        if len == 0 {
-            Err(io::ErrorKind::UnexpectedEof.into())
-        } else {
-            Ok(())
-        }
+        if len == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
     }
 }
 

@@ -124,11 +124,9 @@ impl ChunkedDecoder {
                 (Step::Trailer, _) => return self.trailer(rules, buf, at, slots),
                 (Step::Size, _) => self.size(byte),
                 (Step::Extension(place), _) => self.extension(place, byte),
-                (Step::SizeLf, b'\n') => Ok(if self.size == 0 {
-                    Step::Trailer
-                } else {
-                    Step::Data
-                }),
+                (Step::SizeLf, b'\n') => {
+                    Ok(if self.size == 0 { Step::Trailer } else { Step::Data })
+                }
                 (Step::DataCr, b'\r') => Ok(Step::DataLf),
                 (Step::DataLf, b'\n') => Ok(Step::Size),
                 _ => Err(ErrorKind::ChunkLineEnd),
@@ -168,10 +166,7 @@ impl ChunkedDecoder {
         if self.line_extensions > MAX_LINE_EXTENSIONS || self.extension_debt > MAX_EXTENSION_DEBT {
             return Err(ErrorKind::ChunkExtensionsTooLarge);
         }
-        place
-            .after(byte)
-            .map(Step::Extension)
-            .ok_or(ErrorKind::ChunkExtension)
+        place.after(byte).map(Step::Extension).ok_or(ErrorKind::ChunkExtension)
     }
 
     #[inline]
@@ -196,10 +191,7 @@ impl ChunkedDecoder {
     ) -> Result<(usize, Chunk), Error> {
         let section = clip(&buf[start..], rules.max_head());
         loop {
-            match self
-                .trailer
-                .next_line(rules, Dialect::Trailer, section, slots.len())
-            {
+            match self.trailer.next_line(rules, Dialect::Trailer, section, slots.len()) {
                 Ok(Line::Field(_)) => {}
                 Ok(Line::Blank) => break,
                 Err(halt) => {
@@ -215,10 +207,8 @@ impl ChunkedDecoder {
         while let Ok(Line::Field(field)) =
             again.next_line(rules, Dialect::Trailer, buf, slots.len())
         {
-            if !matches!(
-                field.known,
-                Known::Host | Known::ContentLength | Known::TransferEncoding
-            ) {
+            if !matches!(field.known, Known::Host | Known::ContentLength | Known::TransferEncoding)
+            {
                 slots[trailer_count] = field;
                 trailer_count += 1;
             }

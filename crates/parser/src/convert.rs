@@ -24,15 +24,12 @@ impl Request {
     ///
     /// If `http` refuses a byte that the rules allowed, such as `<` in a target.
     pub fn to_http(&self, buf: &[u8], fields: &[Field]) -> Result<http::Request<()>, http::Error> {
-        let builder = http::Request::builder()
-            .method(self.method_span.of(buf))
-            .uri(self.target.of(buf));
+        let builder =
+            http::Request::builder().method(self.method_span.of(buf)).uri(self.target.of(buf));
         let mut request = builder.version(self.version.into()).body(())?;
         *request.headers_mut() = to_header_map(buf, &fields[..self.field_count])?;
         if let Some(host) = self.host {
-            request
-                .headers_mut()
-                .try_insert(HOST, HeaderValue::from_bytes(host.of(buf))?)?;
+            request.headers_mut().try_insert(HOST, HeaderValue::from_bytes(host.of(buf))?)?;
         }
         Ok(request)
     }
@@ -56,10 +53,8 @@ impl Response {
     ///
     /// If `http` refuses a byte that the rules allowed.
     pub fn to_http(&self, buf: &[u8], fields: &[Field]) -> Result<http::Response<()>, http::Error> {
-        let mut response = http::Response::builder()
-            .status(self.status)
-            .version(self.version.into())
-            .body(())?;
+        let mut response =
+            http::Response::builder().status(self.status).version(self.version.into()).body(())?;
         *response.headers_mut() = to_header_map(buf, &fields[..self.field_count])?;
         Ok(response)
     }

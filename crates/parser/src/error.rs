@@ -37,10 +37,7 @@ impl Error {
     }
 
     pub(crate) const fn in_response(self) -> Self {
-        Self {
-            status: 502,
-            ..self
-        }
+        Self { status: 502, ..self }
     }
 }
 

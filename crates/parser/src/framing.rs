@@ -48,10 +48,7 @@ const UPGRADE_FIELD: u16 = 1 << 7;
 const CONTINUE: u16 = 1 << 8;
 
 impl Statements {
-    pub(crate) const NONE: Self = Self {
-        length: 0,
-        flags: 0,
-    };
+    pub(crate) const NONE: Self = Self { length: 0, flags: 0 };
 
     /// Notes a valid statement in its usual spelling, without a call; says whether this was one.
     #[inline(always)]
@@ -180,11 +177,7 @@ impl Statements {
             if self.has(CHUNKED) || coding.is_empty() {
                 return Err(ErrorKind::InvalidTransferEncoding);
             }
-            self.flags |= if eq_lowercase(coding, b"chunked") {
-                CHUNKED
-            } else {
-                OTHER_CODING
-            };
+            self.flags |= if eq_lowercase(coding, b"chunked") { CHUNKED } else { OTHER_CODING };
         }
         Ok(())
     }
@@ -210,11 +203,7 @@ impl Statements {
 /// For a word of letters and hyphens: only CR, which no value holds, could pass for a hyphen.
 #[inline(always)]
 fn spells(input: &[u8], lower: &[u8]) -> bool {
-    input.len() == lower.len()
-        && input
-            .iter()
-            .zip(lower)
-            .all(|(byte, lower)| byte | 0x20 == *lower)
+    input.len() == lower.len() && input.iter().zip(lower).all(|(byte, lower)| byte | 0x20 == *lower)
 }
 
 #[inline(always)]

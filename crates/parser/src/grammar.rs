@@ -7,9 +7,8 @@ use throughline_simd::Alphabet;
 use crate::field::items;
 use crate::{Error, ErrorKind, Field, Known, Rules};
 
-const ALPHANUMERIC: Alphabet = Alphabet::range(b'0', b'9')
-    .with_range(b'A', b'Z')
-    .with_range(b'a', b'z');
+const ALPHANUMERIC: Alphabet =
+    Alphabet::range(b'0', b'9').with_range(b'A', b'Z').with_range(b'a', b'z');
 const VISIBLE: Alphabet = Alphabet::range(0x21, 0x7e);
 /// RFC 3986 §2.2 and §2.3: sub-delims and unreserved.
 const URI_PLAIN: Alphabet = ALPHANUMERIC.with(b"-._~!$&'()*+,;=");
@@ -29,13 +28,8 @@ const COOKIE_OCTET: Alphabet = VISIBLE.without(b"\",;\\");
 const ETAG_CHAR: Alphabet = TEXT.without(b" \t\"");
 
 /// The fields that [`check_grammar`] has a grammar for.
-pub(crate) const EXACT_FIELDS: &[Known] = &[
-    Known::Cookie,
-    Known::ETag,
-    Known::IfMatch,
-    Known::IfNoneMatch,
-    Known::XForwardedFor,
-];
+pub(crate) const EXACT_FIELDS: &[Known] =
+    &[Known::Cookie, Known::ETag, Known::IfMatch, Known::IfNoneMatch, Known::XForwardedFor];
 
 /// Refuses a value that breaks its field's grammar, if the rules ask for that.
 #[inline]
@@ -103,10 +97,7 @@ fn after_cookie_pair(pair: &[u8]) -> Option<&[u8]> {
 }
 
 fn after_entity_tag(bytes: &[u8]) -> Option<&[u8]> {
-    let opaque = bytes
-        .strip_prefix(b"W/")
-        .unwrap_or(bytes)
-        .strip_prefix(b"\"")?;
+    let opaque = bytes.strip_prefix(b"W/").unwrap_or(bytes).strip_prefix(b"\"")?;
     skip(&ETAG_CHAR, opaque).strip_prefix(b"\"")
 }
 

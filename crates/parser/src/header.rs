@@ -29,32 +29,19 @@ pub(crate) struct Header {
 impl Header {
     #[inline(always)]
     pub(crate) const fn at(cursor: usize) -> Self {
-        Self {
-            section: Section::at(cursor),
-            statements: Statements::NONE,
-            host: Span::EMPTY,
-        }
+        Self { section: Section::at(cursor), statements: Statements::NONE, host: Span::EMPTY }
     }
 
     /// Reads to the end of the head, from any byte.
     pub(crate) fn read(&mut self, context: Context<'_>, slots: &mut [Field]) -> Result<(), Halt> {
-        let Context {
-            rules,
-            buf,
-            dialect,
-            ..
-        } = context;
+        let Context { rules, buf, dialect, .. } = context;
         loop {
             if let Line::Field(field) = self.section.next_line(rules, dialect, buf, slots.len())? {
                 slots[self.section.count - 1] = field;
                 if field.known.is_noted() {
                     self.note(&field, &context)?;
                 }
-                if !dispatch(Walk {
-                    header: self,
-                    context: &context,
-                    slots,
-                }) {
+                if !dispatch(Walk { header: self, context: &context, slots }) {
                     continue;
                 }
             }
@@ -64,12 +51,7 @@ impl Header {
 
     #[inline]
     fn note(&mut self, field: &Field, context: &Context<'_>) -> Result<(), Error> {
-        let Context {
-            buf,
-            dialect,
-            version,
-            ..
-        } = *context;
+        let Context { buf, dialect, version, .. } = *context;
         if field.known != Known::Host || dialect != Dialect::Request {
             self.statements.note(field, version, buf)
         } else if !self.host.is_empty() {

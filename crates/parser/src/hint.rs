@@ -61,18 +61,12 @@ pub(crate) struct Hints([Hint; 32 * 32]);
 impl Hints {
     /// The known fields, none with a rule of its own.
     pub(crate) const KNOWN: Self = {
-        let mut hints = [Hint {
-            known: Known::Other,
-            flags: 0,
-        }; 32 * 32];
+        let mut hints = [Hint { known: Known::Other, flags: 0 }; 32 * 32];
         let mut rest = Known::NAMED;
         while let [(known, name), after @ ..] = rest {
             let hint = &mut hints[index_of(name.as_bytes())];
             if matches!(hint.known, Known::Other) {
-                *hint = Hint {
-                    known: *known,
-                    flags: KNOWN,
-                };
+                *hint = Hint { known: *known, flags: KNOWN };
             } else {
                 assert!(matches!(twin(hint.known), Some(twin) if twin as u8 == *known as u8));
             }

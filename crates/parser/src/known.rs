@@ -72,11 +72,7 @@ impl Known {
     pub fn of(name: &[u8]) -> Self {
         let mut candidates = const { &Hints::KNOWN }.of(name).candidates();
         candidates
-            .find(|known| {
-                known
-                    .name()
-                    .is_some_and(|lower| eq_lowercase(name, lower.as_bytes()))
-            })
+            .find(|known| known.name().is_some_and(|lower| eq_lowercase(name, lower.as_bytes())))
             .unwrap_or_default()
     }
 
@@ -112,10 +108,7 @@ impl Known {
 
 const fn pattern(name: &str) -> [u8; 32] {
     let mut pattern = [0; 32];
-    pattern
-        .split_at_mut(name.len())
-        .0
-        .copy_from_slice(name.as_bytes());
+    pattern.split_at_mut(name.len()).0.copy_from_slice(name.as_bytes());
     pattern[name.len()] = b':';
     pattern
 }

@@ -16,11 +16,7 @@ impl<'a, V: Vectors> Padded<'a, V> {
     /// `None` on the portable path, and for an input shorter than a vector.
     #[inline(always)]
     pub(crate) fn new(vectors: Option<V>, buf: &'a [u8]) -> Option<Self> {
-        Some(Self {
-            vectors: vectors?,
-            buf,
-            last: buf.last_chunk()?,
-        })
+        Some(Self { vectors: vectors?, buf, last: buf.last_chunk()? })
     }
 
     /// The `N` bytes at `at`, if they have all arrived.
@@ -35,8 +31,7 @@ impl<'a, V: Vectors> Padded<'a, V> {
             Some(bytes) => self.vectors.load(bytes),
             None => {
                 rarely();
-                self.vectors
-                    .load_after(self.last, at as usize + 32 - self.buf.len())
+                self.vectors.load_after(self.last, at as usize + 32 - self.buf.len())
             }
         }
     }

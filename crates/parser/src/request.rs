@@ -46,23 +46,12 @@ pub struct Request {
 impl Request {
     #[inline(always)]
     fn new(line: RequestLine, header: &Header) -> Result<Self, Error> {
-        let RequestLine {
-            method,
-            version,
-            method_span,
-            target,
-            path,
-            authority,
-        } = line;
+        let RequestLine { method, version, method_span, target, path, authority } = line;
         let (len, statements) = (header.section.cursor, header.statements);
         if header.host.is_empty() && version == Version::Http11 {
             return Err(ErrorKind::MissingHost.at(len - 1));
         }
-        let host = if authority.is_empty() {
-            header.host
-        } else {
-            authority
-        };
+        let host = if authority.is_empty() { header.host } else { authority };
         Ok(Self {
             len,
             method,
@@ -106,10 +95,7 @@ impl RequestParser {
     /// A parser at the start of a head.
     #[inline]
     pub const fn new() -> Self {
-        Self {
-            line: Progress::START,
-            header: Header::at(0),
-        }
+        Self { line: Progress::START, header: Header::at(0) }
     }
 
     /// Parses the head at the start of `buf`, putting its fields in `fields`.
@@ -132,12 +118,7 @@ impl RequestParser {
         buf: &[u8],
         fields: &mut [Field],
     ) -> Result<Status<Request>, Error> {
-        dispatch(Parse {
-            parser: self,
-            rules,
-            buf: clip(buf, rules.max_head()),
-            fields,
-        })
+        dispatch(Parse { parser: self, rules, buf: clip(buf, rules.max_head()), fields })
     }
 
     /// Goes on from any byte, with any shape of line.
@@ -159,16 +140,9 @@ impl RequestParser {
     }
 
     fn read(&mut self, rules: &Rules, buf: &[u8], fields: &mut [Field]) -> Result<Request, Halt> {
-        let line = self
-            .line
-            .read(rules, buf, &mut self.header.section.cursor)?;
+        let line = self.line.read(rules, buf, &mut self.header.section.cursor)?;
         self.header.read(
-            Context {
-                rules,
-                buf,
-                dialect: Dialect::Request,
-                version: line.version,
-            },
+            Context { rules, buf, dialect: Dialect::Request, version: line.version },
             fields,
         )?;
         Ok(Request::new(line, &self.header)?)
@@ -188,30 +162,17 @@ impl Routine for Parse<'_> {
 
     #[inline(always)]
     fn run<V: Vectors>(self, vectors: Option<V>) -> Self::Output {
-        let Self {
-            parser,
-            rules,
-            buf,
-            fields,
-        } = self;
+        let Self { parser, rules, buf, fields } = self;
         if parser.header.section.cursor == 0
             && let Some(input) = Padded::new(vectors, buf)
             && let Some(line) = RequestLine::usual(input, rules)
         {
-            let context = Context {
-                rules,
-                buf,
-                dialect: Dialect::Request,
-                version: line.version,
-            };
+            let context = Context { rules, buf, dialect: Dialect::Request, version: line.version };
             let mut header = Header::at(line.usual_len());
             if header.walk(input, context, fields) {
                 return Request::new(line, &header).map(Status::Complete);
             }
-            *parser = RequestParser {
-                line: Progress::done(line),
-                header,
-            };
+            *parser = RequestParser { line: Progress::done(line), header };
         }
         parser.resume(rules, buf, fields)
     }

@@ -31,10 +31,7 @@ impl RequestLine {
     /// The line, if it is whole, valid and usual: a common method, a path and HTTP/1.1.
     #[inline(always)]
     pub(crate) fn usual<V: Vectors>(input: Padded<'_, V>, rules: &Rules) -> Option<Self> {
-        let word = input
-            .buf
-            .first_chunk::<8>()
-            .filter(|_| rules.allows_usual_methods())?;
+        let word = input.buf.first_chunk::<8>().filter(|_| rules.allows_usual_methods())?;
         let (method, start) = if word.starts_with(b"GET /") {
             (Method::Get, 4)
         } else if word.starts_with(b"POST /") {
@@ -50,10 +47,7 @@ impl RequestLine {
         } else {
             return None;
         };
-        let target = Span::within(
-            start,
-            input.first_stop(rules.target(), start as u32) as usize,
-        );
+        let target = Span::within(start, input.first_stop(rules.target(), start as u32) as usize);
         let valid = input.window(target.end() as u32) == Some(Self::USUAL_END)
             && target.len() <= rules.max_target()
             && (!rules.is_exact() || path_fault(target.of(input.buf)).is_none());
@@ -99,10 +93,7 @@ impl Progress {
 
     #[inline(always)]
     pub(crate) fn done(line: RequestLine) -> Self {
-        Self {
-            step: Step::Done,
-            line,
-        }
+        Self { step: Step::Done, line }
     }
 
     /// Reads what is left of the line, moving `cursor` past every byte that it has checked.
@@ -150,9 +141,7 @@ impl Progress {
             return Err(ErrorKind::Target.at(start).into());
         }
         let limit = start + rules.max_target();
-        *cursor += rules
-            .target()
-            .prefix_len(tail(clip(buf, limit + 1), *cursor));
+        *cursor += rules.target().prefix_len(tail(clip(buf, limit + 1), *cursor));
         if *cursor > limit {
             return Err(ErrorKind::TargetTooLong.at(limit).into());
         }

@@ -38,11 +38,7 @@ pub struct Response {
 impl Response {
     #[inline(always)]
     fn new(method: Method, line: StatusLine, header: &Header) -> Result<Self, Error> {
-        let StatusLine {
-            version,
-            status,
-            reason,
-        } = line;
+        let StatusLine { version, status, reason } = line;
         let (len, statements) = (header.section.cursor, header.statements);
         let declared = statements.framing(len)?;
         // RFC 9112 §6.3.
@@ -89,10 +85,7 @@ impl ResponseParser {
     /// A parser at the start of a head.
     #[inline]
     pub const fn new() -> Self {
-        Self {
-            line: None,
-            header: Header::at(0),
-        }
+        Self { line: None, header: Header::at(0) }
     }
 
     /// Parses the head at the start of `buf`, which answers a request with `request_method`.
@@ -151,17 +144,10 @@ impl ResponseParser {
     ) -> Result<Response, Halt> {
         let line = match self.line {
             Some(line) => line,
-            None => *self
-                .line
-                .insert(StatusLine::read(buf, &mut self.header.section.cursor)?),
+            None => *self.line.insert(StatusLine::read(buf, &mut self.header.section.cursor)?),
         };
         self.header.read(
-            Context {
-                rules,
-                buf,
-                dialect: Dialect::Response,
-                version: line.version,
-            },
+            Context { rules, buf, dialect: Dialect::Response, version: line.version },
             fields,
         )?;
         Ok(Response::new(method, line, &self.header)?)
@@ -182,33 +168,19 @@ impl Routine for Parse<'_> {
 
     #[inline(always)]
     fn run<V: Vectors>(self, vectors: Option<V>) -> Self::Output {
-        let Self {
-            parser,
-            rules,
-            method,
-            buf,
-            fields,
-        } = self;
+        let Self { parser, rules, method, buf, fields } = self;
         if parser.header.section.cursor == 0
             && let Some(input) = Padded::new(vectors, buf)
             && let Some(line) = StatusLine::usual(input)
         {
-            let context = Context {
-                rules,
-                buf,
-                dialect: Dialect::Response,
-                version: line.version,
-            };
+            let context = Context { rules, buf, dialect: Dialect::Response, version: line.version };
             let mut header = Header::at(line.reason.end() + 2);
             if header.walk(input, context, fields) {
                 return Response::new(method, line, &header)
                     .map(Status::Complete)
                     .map_err(Error::in_response);
             }
-            *parser = ResponseParser {
-                line: Some(line),
-                header,
-            };
+            *parser = ResponseParser { line: Some(line), header };
         }
         parser.resume(rules, method, buf, fields)
     }

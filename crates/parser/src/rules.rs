@@ -70,11 +70,7 @@ impl Rules {
     /// [`Rules::web`], with the exact grammars of the target, `Cookie`, `ETag`, `If-Match`,
     /// `If-None-Match` and `X-Forwarded-For`. Both presets check the grammar of `Host`.
     pub const fn rfc() -> Self {
-        let mut rules = Self {
-            exact: true,
-            target: RFC_TARGET,
-            ..Self::web()
-        };
+        let mut rules = Self { exact: true, target: RFC_TARGET, ..Self::web() };
         let mut rest = EXACT_FIELDS;
         while let [known, after @ ..] = rest {
             if let Some(name) = known.name() {
@@ -230,9 +226,7 @@ impl Rules {
 
     #[inline]
     fn position(&self, name: &[u8]) -> Option<usize> {
-        self.named_fields()
-            .iter()
-            .position(|field| eq_lowercase(name, field.name()))
+        self.named_fields().iter().position(|field| eq_lowercase(name, field.name()))
     }
 }
 
@@ -259,11 +253,7 @@ impl Default for Rules {
 
 /// Offsets are 32 bits; this leaves room to add a length to one on any target.
 const fn saturate(bytes: usize) -> u32 {
-    if bytes > i32::MAX as usize {
-        i32::MAX as u32
-    } else {
-        bytes as u32
-    }
+    if bytes > i32::MAX as usize { i32::MAX as u32 } else { bytes as u32 }
 }
 
 #[derive(Clone, Copy)]
@@ -315,11 +305,9 @@ pub enum RulesError {
 impl fmt::Display for RulesError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::InvalidName => write!(
-                f,
-                "a field name is a token of 1 to {} bytes",
-                Rules::MAX_NAME_LEN
-            ),
+            Self::InvalidName => {
+                write!(f, "a field name is a token of 1 to {} bytes", Rules::MAX_NAME_LEN)
+            }
             Self::TooManyFields => write!(
                 f,
                 "at most {} fields can have an alphabet of their own",

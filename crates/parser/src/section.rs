@@ -45,12 +45,7 @@ enum Step {
 
 impl Section {
     pub(crate) const fn at(cursor: usize) -> Self {
-        Self {
-            cursor,
-            count: 0,
-            step: Step::LineStart,
-            field: Field::EMPTY,
-        }
+        Self { cursor, count: 0, step: Step::LineStart, field: Field::EMPTY }
     }
 
     /// Reads up to the end of the current line. A field past `max_fields` is refused.
@@ -103,9 +98,8 @@ impl Section {
                     Step::Value
                 }
                 Step::Value => {
-                    self.cursor += rules
-                        .field(self.field.name.of(buf))
-                        .prefix_len(tail(buf, self.cursor));
+                    self.cursor +=
+                        rules.field(self.field.name.of(buf)).prefix_len(tail(buf, self.cursor));
                     peek(buf, self.cursor)?;
                     self.field.value = Span::within(self.field.value.start(), self.cursor);
                     Step::TrailingSpace
@@ -123,12 +117,7 @@ impl Section {
             return Err(ErrorKind::FieldValue.at(value.end()).into());
         }
         self.end_line(dialect, buf)?;
-        let spaces = value
-            .of(buf)
-            .iter()
-            .rev()
-            .take_while(|&&byte| is_space(byte))
-            .count();
+        let spaces = value.of(buf).iter().rev().take_while(|&&byte| is_space(byte)).count();
         let value = Span::within(value.start(), value.end() - spaces);
         let field = Field { name, value, known };
         check_grammar(rules, &field, buf)?;

@@ -26,10 +26,7 @@ impl Span {
     /// If `start` is past `end`, or `end` does not fit 32 bits.
     #[inline]
     pub const fn new(start: usize, end: usize) -> Self {
-        assert!(
-            start <= end && end <= u32::MAX as usize,
-            "a span runs forwards within 4 GiB"
-        );
+        assert!(start <= end && end <= u32::MAX as usize, "a span runs forwards within 4 GiB");
         Self::within(start, end)
     }
 
@@ -37,10 +34,7 @@ impl Span {
     #[inline(always)]
     pub(crate) const fn within(start: usize, end: usize) -> Self {
         debug_assert!(start <= end);
-        Self {
-            start: start as u32,
-            end: end as u32,
-        }
+        Self { start: start as u32, end: end as u32 }
     }
 
     /// The offset of the first byte.

@@ -18,10 +18,7 @@ use crate::{ErrorKind, Span, Version};
 /// assert!(!could_begin_response(b"<html>"));
 /// ```
 pub fn could_begin_response(bytes: &[u8]) -> bool {
-    !matches!(
-        StatusLine::read(clip(bytes, u32::MAX as usize), &mut 0),
-        Err(Halt::Refused(_))
-    )
+    !matches!(StatusLine::read(clip(bytes, u32::MAX as usize), &mut 0), Err(Halt::Refused(_)))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,13 +36,7 @@ impl StatusLine {
         let (status, end) = if start == b"HTTP/1.1 200 OK\r\n" {
             (200, 15)
         } else if let Some(
-            &[
-                hundreds @ b'1'..=b'9',
-                tens @ b'0'..=b'9',
-                ones @ b'0'..=b'9',
-                b' ',
-                ..,
-            ],
+            &[hundreds @ b'1'..=b'9', tens @ b'0'..=b'9', ones @ b'0'..=b'9', b' ', ..],
         ) = start.strip_prefix(b"HTTP/1.1 ")
         {
             let digit = |byte| u16::from(byte - b'0');
@@ -57,11 +48,7 @@ impl StatusLine {
         } else {
             return None;
         };
-        Some(Self {
-            version: Version::Http11,
-            status,
-            reason: Span::within(13, end as usize),
-        })
+        Some(Self { version: Version::Http11, status, reason: Span::within(13, end as usize) })
     }
 
     /// Reads the line and leaves `cursor` after it. Only the reason is long enough to resume in.
@@ -90,10 +77,6 @@ impl StatusLine {
             reason = Span::within(13, *cursor);
         }
         *cursor = line_end(buf, reason.end(), ErrorKind::StatusLine)?;
-        Ok(Self {
-            version,
-            status,
-            reason,
-        })
+        Ok(Self { version, status, reason })
     }
 }

@@ -29,9 +29,7 @@ pub(crate) fn is_plain_host<V: Vectors>(input: Padded<'_, V>, value: Span) -> bo
     const NAME: Alphabet = REG_NAME.without(b"%");
     const DIGITS: Alphabet = Alphabet::range(b'0', b'9');
     let (vectors, bytes) = (input.vectors, input.vector(value.start() as u32));
-    let name_len = vectors
-        .outside(bytes, vectors.ascii_set(&NAME))
-        .trailing_zeros() as usize;
+    let name_len = vectors.outside(bytes, vectors.ascii_set(&NAME)).trailing_zeros() as usize;
     let Some([b':', port @ ..]) = value.of(input.buf).get(name_len..) else {
         return name_len == value.len();
     };
@@ -60,15 +58,10 @@ fn port_of(authority: &[u8]) -> Option<&[u8]> {
             .any(|(at, &byte)| byte == b'%' && is_broken_escape(&name[at..]));
         (!name.is_empty() && !broken).then_some(rest)?
     };
-    let port = if rest.is_empty() {
-        rest
-    } else {
-        rest.strip_prefix(b":")?
-    };
+    let port = if rest.is_empty() { rest } else { rest.strip_prefix(b":")? };
     port.iter()
         .try_fold(0u16, |port, &byte| {
-            port.checked_mul(10)?
-                .checked_add(char::from(byte).to_digit(10)? as u16)
+            port.checked_mul(10)?.checked_add(char::from(byte).to_digit(10)? as u16)
         })
         .map(|_| port)
 }
@@ -95,23 +88,13 @@ pub(crate) fn split(method: Method, target: Span, buf: &[u8]) -> Result<(Span, S
     }
     let scheme = [&b"http://"[..], b"https://"]
         .into_iter()
-        .find(|scheme| {
-            bytes
-                .get(..scheme.len())
-                .is_some_and(|start| eq_lowercase(start, scheme))
-        })
+        .find(|scheme| bytes.get(..scheme.len()).is_some_and(|start| eq_lowercase(start, scheme)))
         .ok_or_else(|| ErrorKind::Target.at(target.start()))?;
     let rest = &bytes[scheme.len()..];
-    let len = rest
-        .iter()
-        .position(|byte| matches!(byte, b'/' | b'?'))
-        .unwrap_or(rest.len());
+    let len = rest.iter().position(|byte| matches!(byte, b'/' | b'?')).unwrap_or(rest.len());
     let start = target.start() + scheme.len();
     if !is_valid_host(&rest[..len]) {
         return Err(ErrorKind::InvalidHost.at(start));
     }
-    Ok((
-        Span::within(start, start + len),
-        Span::within(start + len, target.end()),
-    ))
+    Ok((Span::within(start, start + len), Span::within(start + len, target.end())))
 }

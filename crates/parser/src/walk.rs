@@ -28,15 +28,10 @@ impl Header {
         slots: &mut [Field],
     ) -> bool {
         let (Padded { vectors, buf, .. }, rules) = (input, context.rules);
-        let (names, values) = (
-            vectors.ascii_set(rules.field_name()),
-            vectors.ascii_set(rules.field_value()),
-        );
+        let (names, values) =
+            (vectors.ascii_set(rules.field_name()), vectors.ascii_set(rules.field_value()));
         let (mut line, mut count) = (self.section.cursor as u32, self.section.count);
-        let mut ends = LineEnds {
-            block: line,
-            stops: input.stops(values, line),
-        };
+        let mut ends = LineEnds { block: line, stops: input.stops(values, line) };
 
         for slot in &mut slots[count..] {
             let bytes = match input.window(line) {
@@ -57,11 +52,8 @@ impl Header {
             if !usual {
                 break;
             }
-            *slot = Field::new(
-                Span::within(start, colon),
-                Span::within(colon + 2, end),
-                Known::Other,
-            );
+            *slot =
+                Field::new(Span::within(start, colon), Span::within(colon + 2, end), Known::Other);
             let hint = rules.hint(buf[start], name_len);
             if !hint.is_plain() {
                 slot.known = hint.confirm(vectors, bytes, name_len);
@@ -158,10 +150,7 @@ fn fits_own_alphabet<V: Vectors>(
 ) -> bool {
     for named in rules.named_fields() {
         if named.name().len() == field.name.len()
-            && input
-                .vectors
-                .equal_folded(line, &named.pattern)
-                .trailing_ones() as usize
+            && input.vectors.equal_folded(line, &named.pattern).trailing_ones() as usize
                 >= field.name.len()
             && input.first_stop(&named.alphabet, field.value.start() as u32) as usize
                 != field.value.end()

@@ -110,22 +110,15 @@ impl Snapshot {
     /// The snapshot that follows this one. Whatever keeps its name keeps its counts and its quota.
     pub(crate) fn next(&self, config: Arc<Config>, findings: &impl Findings) -> Self {
         let workers = self.worker_count();
-        let known_routes: HashMap<_, _> = self
-            .config
-            .routes
-            .iter()
-            .map(|route| &route.name)
-            .zip(&self.routes)
-            .collect();
+        let known_routes: HashMap<_, _> =
+            self.config.routes.iter().map(|route| &route.name).zip(&self.routes).collect();
         let routes = config.routes.iter().map(|route| {
             known_routes
                 .get(&route.name)
                 .map_or_else(|| PerWorker::new(workers), |&stats| stats.clone())
         });
-        let upstreams = config
-            .upstreams
-            .iter()
-            .map(|upstream| self.next_upstream(upstream, findings));
+        let upstreams =
+            config.upstreams.iter().map(|upstream| self.next_upstream(upstream, findings));
         Self {
             routes: routes.collect(),
             upstreams: upstreams.collect(),
@@ -151,9 +144,7 @@ impl Snapshot {
         findings: &impl Findings,
     ) -> UpstreamState {
         let workers = self.worker_count();
-        let before = self
-            .upstreams()
-            .find(|(known, _)| known.name == upstream.name);
+        let before = self.upstreams().find(|(known, _)| known.name == upstream.name);
         let before = before.map(|(_, state)| state);
         let (mut members, mut unresolved) = (Vec::<Member>::new(), Vec::new());
         for settings in &upstream.servers {
@@ -163,16 +154,11 @@ impl Snapshot {
             }
             for address in addresses {
                 // Two names may share an address; the first entry's settings hold.
-                if members
-                    .iter()
-                    .any(|member| member.server.address == address)
-                {
+                if members.iter().any(|member| member.server.address == address) {
                     continue;
                 }
-                let mut known = before
-                    .iter()
-                    .flat_map(|state| &state.members)
-                    .map(|member| &member.server);
+                let mut known =
+                    before.iter().flat_map(|state| &state.members).map(|member| &member.server);
                 let server = known
                     .find(|server| {
                         server.protocol == upstream.protocol
@@ -204,11 +190,7 @@ impl Snapshot {
             }
         }
         let stats = before.map_or_else(|| PerWorker::new(workers), |state| state.stats.clone());
-        UpstreamState {
-            members,
-            unresolved,
-            stats,
-        }
+        UpstreamState { members, unresolved, stats }
     }
 }
 
@@ -218,9 +200,7 @@ fn resolve(address: &ServerAddress, findings: &impl Findings) -> Vec<Address> {
         ServerAddress::Unix(path) => vec![Address::Unix(path.clone())],
         ServerAddress::Name { host, port } => {
             let found = findings.addresses_of(host).iter();
-            found
-                .map(|&ip| Address::Tcp(SocketAddr::new(ip, *port)))
-                .collect()
+            found.map(|&ip| Address::Tcp(SocketAddr::new(ip, *port))).collect()
         }
     }
 }

@@ -95,8 +95,7 @@ impl<N: Network> Worker<N> {
 
     pub(crate) fn handle_snapshot(&mut self, snapshot: &Snapshot) {
         self.engine.configure(snapshot);
-        self.clients
-            .configure(Arc::clone(&snapshot.config), self.engine.now());
+        self.clients.configure(Arc::clone(&snapshot.config), self.engine.now());
     }
 
     pub(crate) fn handle_listener_change(&mut self, old: &Rc<Listener>, new: &Rc<Listener>) {
@@ -118,11 +117,7 @@ impl<N: Network> Worker<N> {
         let session = self.engine.open_session(peer, listener);
         self.guard(Peer::Client(session), |worker| {
             worker.clients.accept(session, refusal, &mut worker.engine);
-            if worker
-                .network
-                .attach(Peer::Client(session), socket)
-                .is_err()
-            {
+            if worker.network.attach(Peer::Client(session), socket).is_err() {
                 worker.close_client(session);
             }
         });
@@ -168,11 +163,7 @@ impl<N: Network> Worker<N> {
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Instant> {
-        self.engine
-            .next_alarm()
-            .into_iter()
-            .chain(self.clients.next_alarm())
-            .min()
+        self.engine.next_alarm().into_iter().chain(self.clients.next_alarm()).min()
     }
 
     pub(crate) fn client_count(&self) -> usize {
@@ -194,8 +185,7 @@ impl<N: Network> Worker<N> {
 
     pub(crate) fn close_clients(&mut self) {
         for session in self.clients.sessions().collect::<Vec<_>>() {
-            self.clients
-                .abandon(session, Departure::Shutdown, &mut self.engine);
+            self.clients.abandon(session, Departure::Shutdown, &mut self.engine);
             self.close_client(session);
         }
     }
@@ -241,8 +231,7 @@ impl<N: Network> Worker<N> {
             tests::before_write(output);
             match self.network.write(peer, output) {
                 Ok(count) => {
-                    self.clients
-                        .handle_written(session, count, &mut self.engine);
+                    self.clients.handle_written(session, count, &mut self.engine);
                     if count < length {
                         break;
                     }
@@ -329,11 +318,7 @@ impl<N: Network> Worker<N> {
                 self.network.close(Peer::Backend(link), false);
                 self.engine.handle_closed(link);
             }
-            Command::Hand {
-                to,
-                handover,
-                socket_of,
-            } => self.network.hand(to, handover, socket_of),
+            Command::Hand { to, handover, socket_of } => self.network.hand(to, handover, socket_of),
         }
     }
 }

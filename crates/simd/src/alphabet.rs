@@ -23,10 +23,7 @@ impl Alphabet {
     /// ```
     /// assert_eq!(throughline_simd::Alphabet::EMPTY.prefix_len(b"a"), 0);
     /// ```
-    pub const EMPTY: Self = Self {
-        rows: [[0; 16]; 2],
-        table: [false; 256],
-    };
+    pub const EMPTY: Self = Self { rows: [[0; 16]; 2], table: [false; 256] };
 
     /// Every byte.
     ///
@@ -159,16 +156,10 @@ impl Alphabet {
 
     #[inline]
     fn prefix_len_by_table(&self, input: &[u8]) -> usize {
-        let all_members = |quad: &&[u8; 4]| {
-            quad.iter()
-                .fold(true, |all, &byte| all & self.contains(byte))
-        };
+        let all_members =
+            |quad: &&[u8; 4]| quad.iter().fold(true, |all, &byte| all & self.contains(byte));
         let whole = 4 * input.as_chunks().0.iter().take_while(all_members).count();
-        whole
-            + input[whole..]
-                .iter()
-                .take_while(|&&byte| self.contains(byte))
-                .count()
+        whole + input[whole..].iter().take_while(|&&byte| self.contains(byte)).count()
     }
 
     const fn assign(&mut self, byte: u8, member: bool) {
@@ -201,9 +192,7 @@ impl Alphabet {
 impl FromIterator<u8> for Alphabet {
     fn from_iter<I: IntoIterator<Item = u8>>(bytes: I) -> Self {
         let mut alphabet = Self::EMPTY;
-        bytes
-            .into_iter()
-            .for_each(|byte| alphabet.assign(byte, true));
+        bytes.into_iter().for_each(|byte| alphabet.assign(byte, true));
         alphabet
     }
 }

@@ -78,11 +78,7 @@ impl CpuPath {
 
     #[cold]
     fn detect() -> Self {
-        let best = if Self::Avx2.is_supported() {
-            Self::Avx2
-        } else {
-            Self::Portable
-        };
+        let best = if Self::Avx2.is_supported() { Self::Avx2 } else { Self::Portable };
         // A path that another thread has selected meanwhile stands. Some targets cannot swap
         // atomically; they have only the portable path, so nothing needs remembering.
         #[cfg(target_has_atomic = "8")]

@@ -10,9 +10,8 @@ use throughline_simd::{
 };
 
 /// Either side of each length at which some path changes its method.
-const LENGTHS: [usize; 20] = [
-    1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65, 96, 128, 129, 193, 270,
-];
+const LENGTHS: [usize; 20] =
+    [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65, 96, 128, 129, 193, 270];
 
 fn on_every_path(check: impl Fn(CpuPath)) {
     static SELECTION: Mutex<()> = Mutex::new(());
@@ -44,16 +43,8 @@ fn every_byte_in_every_lane_is_matched_exactly() {
         for (alphabet, limit) in [(scattered, 255), (ascii, 127)] {
             in_every_lane(b'c', |input, lane, byte| {
                 input[lane] = byte;
-                let expected = if byte % 3 == 0 && byte <= limit {
-                    input.len()
-                } else {
-                    lane
-                };
-                assert_eq!(
-                    alphabet.prefix_len(input),
-                    expected,
-                    "{path}: {byte:#x} at {lane}"
-                );
+                let expected = if byte % 3 == 0 && byte <= limit { input.len() } else { lane };
+                assert_eq!(alphabet.prefix_len(input), expected, "{path}: {byte:#x} at {lane}");
             });
         }
     });
@@ -114,11 +105,7 @@ impl Routine for Bitmaps<'_> {
 
     fn run<V: Vectors>(self, vectors: Option<V>) -> Self::Output {
         let (Self(bytes, skip, alphabet, pattern), vectors) = (self, vectors?);
-        let vector = if skip == 0 {
-            vectors.load(bytes)
-        } else {
-            vectors.load_after(bytes, skip)
-        };
+        let vector = if skip == 0 { vectors.load(bytes) } else { vectors.load_after(bytes, skip) };
         Some((
             vectors.outside(vector, vectors.ascii_set(alphabet)),
             vectors.equal_folded(vector, pattern),
@@ -191,10 +178,7 @@ fn nothing_is_read_outside_a_slice_between_guard_pages() {
             0,
         );
         assert_ne!(start, libc::MAP_FAILED);
-        assert_eq!(
-            libc::mprotect(start.add(PAGE), PAGE, libc::PROT_READ | libc::PROT_WRITE),
-            0
-        );
+        assert_eq!(libc::mprotect(start.add(PAGE), PAGE, libc::PROT_READ | libc::PROT_WRITE), 0);
         std::slice::from_raw_parts_mut(start.add(PAGE).cast::<u8>(), PAGE)
     };
     page.fill(b'a');
@@ -203,10 +187,7 @@ fn nothing_is_read_outside_a_slice_between_guard_pages() {
             let (first, last) = (&page[..len], &page[PAGE - len..]);
             for (a, b) in [(first, last), (last, first)] {
                 assert_eq!(
-                    (
-                        Alphabet::ALL.prefix_len(a),
-                        Alphabet::of(b"a").prefix_len(a)
-                    ),
+                    (Alphabet::ALL.prefix_len(a), Alphabet::of(b"a").prefix_len(a)),
                     (len, len)
                 );
                 assert!(eq_ignore_case(a, b) && eq_lowercase(a, b));

@@ -94,11 +94,7 @@ impl Backend {
     fn head_at_any(backends: &[Self], line: &str) -> (usize, Call) {
         let poll = |(index, backend): (usize, &Self)| Some((index, backend.poll_head()?));
         let (index, call) = wait_for(line, || backends.iter().enumerate().find_map(poll));
-        assert_eq!(
-            call.request.first_line(),
-            format!("{line} HTTP/2"),
-            "the next request"
-        );
+        assert_eq!(call.request.first_line(), format!("{line} HTTP/2"), "the next request");
         (index, call)
     }
 
@@ -107,11 +103,7 @@ impl Backend {
             let connection = self.connections.borrow()[carrier].clone();
             let id = connection.caught_up().arrivals.pop_front()?;
             let stream = Stream::new(id, connection);
-            Some(Call {
-                carrier,
-                request: stream.next_head(),
-                stream,
-            })
+            Some(Call { carrier, request: stream.next_head(), stream })
         })
     }
 }
@@ -120,10 +112,7 @@ impl Call {
     /// Reads what remains of the request.
     #[track_caller]
     pub fn finished(self) -> Self {
-        Self {
-            request: self.stream.finish(self.request),
-            ..self
-        }
+        Self { request: self.stream.finish(self.request), ..self }
     }
 
     /// Sends a 200 whose body is the request's target.

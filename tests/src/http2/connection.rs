@@ -33,17 +33,12 @@ impl Connection {
     fn greet(proxy: &Proxy, stride: usize, pause: impl Fn()) -> Self {
         let socket = TcpStream::connect(proxy.address()).expect("a connection to the proxy");
         let mut wire = Wire::new("the client".to_owned(), socket.into());
-        for piece in [PREFACE, &Frame::settings(&[]).to_bytes()]
-            .concat()
-            .chunks(stride)
-        {
+        for piece in [PREFACE, &Frame::settings(&[]).to_bytes()].concat().chunks(stride) {
             wire.send(piece);
             pause();
         }
         let connection = Self(Arc::new(Mutex::new(Endpoint::new(wire, false))));
-        connection.wait("the proxy's settings", |end| {
-            end.settings.as_ref().map(drop)
-        });
+        connection.wait("the proxy's settings", |end| end.settings.as_ref().map(drop));
         connection
     }
 
@@ -120,11 +115,7 @@ impl Connection {
 
     /// Announces an orderly end, with no stream after `last_stream` processed.
     pub fn go_away(&self, last_stream: u32) {
-        self.send(&Frame::of_numbers(
-            Frame::GOAWAY,
-            0,
-            &[last_stream, Code::NO_ERROR.0],
-        ));
+        self.send(&Frame::of_numbers(Frame::GOAWAY, 0, &[last_stream, Code::NO_ERROR.0]));
     }
 
     /// Closes in good order: the proxy reads all that was sent, and then the end.
@@ -142,9 +133,7 @@ impl Connection {
     pub fn ping(&self) {
         let before = self.lock().pongs;
         self.send(&Frame::new(Frame::PING, 0, 0, b"anybody?"));
-        self.wait("an answer to a ping", |end| {
-            (end.pongs > before).then_some(())
-        });
+        self.wait("an answer to a ping", |end| (end.pongs > before).then_some(()));
     }
 
     /// One of the proxy's settings, if it has stated it.
@@ -188,10 +177,7 @@ impl Connection {
             (value.is_some() || endpoint.wire.has_ended()).then_some(value)
         });
         let Some(value) = outcome else {
-            panic!(
-                "waited for {what}, but the connection ended, after {:?}",
-                self.farewell()
-            );
+            panic!("waited for {what}, but the connection ended, after {:?}", self.farewell());
         };
         value
     }

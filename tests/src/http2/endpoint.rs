@@ -94,9 +94,7 @@ impl Endpoint {
 
     /// Sends one frame with as much of `data` as the windows allow, and says how much that was.
     pub(super) fn send_data(&mut self, stream: u32, data: &[u8]) -> usize {
-        let initial = self
-            .setting(Setting::InitialWindowSize)
-            .map_or(FIRST_WINDOW, i64::from);
+        let initial = self.setting(Setting::InitialWindowSize).map_or(FIRST_WINDOW, i64::from);
         let window = self.send_window.min(initial + self.lane(stream).credit);
         let count = data.len().min(LARGEST_PAYLOAD).min(window.max(0) as usize);
         if count > 0 {
@@ -108,11 +106,7 @@ impl Endpoint {
     }
 
     pub(super) fn open_window(&mut self, stream: u32, count: usize) {
-        self.send(&Frame::of_numbers(
-            Frame::WINDOW_UPDATE,
-            stream,
-            &[count as u32],
-        ));
+        self.send(&Frame::of_numbers(Frame::WINDOW_UPDATE, stream, &[count as u32]));
     }
 
     pub(super) fn setting(&self, setting: Setting) -> Option<u32> {
@@ -150,9 +144,7 @@ impl Endpoint {
             }
             Frame::SETTINGS if frame.has(Frame::ACK) => {}
             Frame::SETTINGS => {
-                let pairs = payload
-                    .chunks(6)
-                    .map(|six| (number(&six[..2]), number(&six[2..])));
+                let pairs = payload.chunks(6).map(|six| (number(&six[..2]), number(&six[2..])));
                 self.settings.get_or_insert_default().extend(pairs);
                 self.send(&Frame::new(Frame::SETTINGS, Frame::ACK, 0, &[]));
             }
@@ -169,19 +161,13 @@ impl Endpoint {
     }
 
     fn receive_data(&mut self, frame: Frame) {
-        let (stream, ends, count) = (
-            frame.stream,
-            frame.has(Frame::END_STREAM),
-            frame.payload.len(),
-        );
+        let (stream, ends, count) =
+            (frame.stream, frame.has(Frame::END_STREAM), frame.payload.len());
         if count > 0 {
             self.open_window(0, count);
             let lane = self.lane(stream);
             lane.held += count as i64;
-            assert!(
-                lane.held <= FIRST_WINDOW,
-                "the window of stream {stream} was overrun"
-            );
+            assert!(lane.held <= FIRST_WINDOW, "the window of stream {stream} was overrun");
             lane.events.push_back(Event::Data(frame.payload));
         }
         self.lane(stream).events.extend(ends.then_some(Event::End));
@@ -197,9 +183,7 @@ impl Endpoint {
             return;
         };
         let fields = self.decoder.decode(&block.payload).expect("valid HPACK");
-        let fields = fields
-            .iter()
-            .map(|(name, value)| (lossy(name), lossy(value)));
+        let fields = fields.iter().map(|(name, value)| (lossy(name), lossy(value)));
         if !self.lanes.contains_key(&block.stream) {
             self.arrivals.push_back(block.stream);
         }

@@ -37,12 +37,7 @@ impl Frame {
 impl Frame {
     /// A frame of any type, with any payload.
     pub fn new(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Self {
-        Self {
-            kind,
-            flags,
-            stream,
-            payload: payload.to_vec(),
-        }
+        Self { kind, flags, stream, payload: payload.to_vec() }
     }
 
     pub(super) fn settings(settings: &[(Setting, u32)]) -> Self {
@@ -64,11 +59,7 @@ impl Frame {
     pub(super) fn parse(bytes: &[u8]) -> Option<(Self, usize)> {
         let header = bytes.get(..HEADER)?;
         let length = number(&header[..3]) as usize;
-        assert!(
-            length <= LARGEST_PAYLOAD,
-            "not a frame: \"{}\"",
-            header.escape_ascii()
-        );
+        assert!(length <= LARGEST_PAYLOAD, "not a frame: \"{}\"", header.escape_ascii());
         let payload = bytes.get(HEADER..HEADER + length)?;
         let frame = Self::new(header[3], header[4], number(&header[5..]), payload);
         Some((frame, HEADER + length))
@@ -77,13 +68,7 @@ impl Frame {
     /// The frame as it is on the wire.
     pub fn to_bytes(&self) -> Vec<u8> {
         let length = (self.payload.len() as u32).to_be_bytes();
-        [
-            &length[1..],
-            &[self.kind, self.flags],
-            &self.stream.to_be_bytes(),
-            &self.payload,
-        ]
-        .concat()
+        [&length[1..], &[self.kind, self.flags], &self.stream.to_be_bytes(), &self.payload].concat()
     }
 
     pub(super) fn has(&self, flag: u8) -> bool {
@@ -93,9 +78,7 @@ impl Frame {
 
 /// Reads up to four bytes in network order.
 pub(super) fn number(bytes: &[u8]) -> u32 {
-    bytes
-        .iter()
-        .fold(0, |high, &low| high << 8 | u32::from(low))
+    bytes.iter().fold(0, |high, &low| high << 8 | u32::from(low))
 }
 
 /// The settings that tests state or look at.

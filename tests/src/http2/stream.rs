@@ -45,8 +45,7 @@ impl Stream {
 
     /// Ends our half with an empty DATA frame.
     pub fn end(&self) {
-        self.connection
-            .send(&Frame::new(Frame::DATA, Frame::END_STREAM, self.id, &[]));
+        self.connection.send(&Frame::new(Frame::DATA, Frame::END_STREAM, self.id, &[]));
     }
 
     /// Ends our half with fields: trailers, or a head that is the whole response.
@@ -62,8 +61,7 @@ impl Stream {
 
     /// Sends RST_STREAM.
     pub fn reset(&self, code: Code) {
-        self.connection
-            .send(&Frame::of_numbers(Frame::RST_STREAM, self.id, &[code.0]));
+        self.connection.send(&Frame::of_numbers(Frame::RST_STREAM, self.id, &[code.0]));
     }
 
     /// Sends the letter x until the window stays shut, and returns how many went.
@@ -86,11 +84,7 @@ impl Stream {
                 }
                 _ => (sent, moved_at) = (sent + count, Instant::now()),
             }
-            assert!(
-                sent < FLOOD_LIMIT,
-                "stream {} met no back-pressure",
-                self.id
-            );
+            assert!(sent < FLOOD_LIMIT, "stream {} met no back-pressure", self.id);
         }
         sent
     }
@@ -99,21 +93,14 @@ impl Stream {
     #[track_caller]
     pub fn expect(&self, status: u16) -> Message {
         let response = self.expect_head(status);
-        if status < 200 {
-            response
-        } else {
-            self.finish(response)
-        }
+        if status < 200 { response } else { self.finish(response) }
     }
 
     /// Reads a 200 with this body.
     #[track_caller]
     pub fn expect_ok(&self, body: &str) -> Message {
         let response = self.expect(200);
-        assert!(
-            response.body == body.as_bytes(),
-            "expected {body:.80}, got {response:?}"
-        );
+        assert!(response.body == body.as_bytes(), "expected {body:.80}, got {response:?}");
         response
     }
 
@@ -129,16 +116,10 @@ impl Stream {
     #[track_caller]
     pub fn expect_only_head(&self, status: u16) -> Message {
         let is_all = self.connection.wait("a head", |end| {
-            Some(matches!(
-                end.lane(self.id).events.front()?,
-                Event::Fields(_, true)
-            ))
+            Some(matches!(end.lane(self.id).events.front()?, Event::Fields(_, true)))
         });
         let response = self.expect_head(status);
-        assert!(
-            is_all,
-            "the stream did not end with the head of {response:?}"
-        );
+        assert!(is_all, "the stream did not end with the head of {response:?}");
         response
     }
 
@@ -149,17 +130,10 @@ impl Stream {
         while got.len() < piece.len() {
             match self.next("more of a body") {
                 Event::Data(data) => got.extend(data),
-                other => panic!(
-                    "expected {piece:.80}, got {other:?} after {} bytes",
-                    got.len()
-                ),
+                other => panic!("expected {piece:.80}, got {other:?} after {} bytes", got.len()),
             }
         }
-        assert!(
-            got == piece.as_bytes(),
-            "expected {piece:.80}, got {:.80}",
-            lossy(&got)
-        );
+        assert!(got == piece.as_bytes(), "expected {piece:.80}, got {:.80}", lossy(&got));
     }
 
     /// Reads what remains of `message`, up to the end of the stream.
@@ -170,9 +144,7 @@ impl Stream {
                 Event::Data(data) => message.body.extend(data),
                 Event::End => return message,
                 Event::Fields(trailers, true) => {
-                    let lines = trailers
-                        .iter()
-                        .map(|(name, value)| format!("{name}: {value}"));
+                    let lines = trailers.iter().map(|(name, value)| format!("{name}: {value}"));
                     message.trailers = lines.collect();
                     return message;
                 }
@@ -219,11 +191,7 @@ impl Stream {
         match self.next("a head") {
             Event::Fields(fields, ends) => {
                 if ends {
-                    self.connection
-                        .lock()
-                        .lane(self.id)
-                        .events
-                        .push_front(Event::End);
+                    self.connection.lock().lane(self.id).events.push_front(Event::End);
                 }
                 Message::from_http2(fields)
             }

@@ -110,10 +110,9 @@ fn a_very_long_text_is_cut() {
 #[test]
 fn only_a_trusted_proxy_can_name_the_client() {
     let origin = Origin::echoing();
-    for (trusted, client, peer) in [
-        ("'127.0.0.0/8'", "192.0.2.7", Some("127.0.0.1")),
-        ("", "127.0.0.1", None),
-    ] {
+    for (trusted, client, peer) in
+        [("'127.0.0.0/8'", "192.0.2.7", Some("127.0.0.1")), ("", "127.0.0.1", None)]
+    {
         let mut log = AccessLog::temporary();
         let proxy = Setup::before(&[&origin])
             .listener(&format!("trusted_proxies = [{trusted}]"))
@@ -128,9 +127,7 @@ fn only_a_trusted_proxy_can_name_the_client() {
 fn every_line_of_every_worker_is_written_before_the_proxy_ends() {
     let (log, origin) = (AccessLog::temporary(), Origin::echoing());
     std::fs::write(log.path(), "an earlier line\n").unwrap();
-    let proxy = Setup::before(&[&origin])
-        .workers(3)
-        .start(&log.table("json"));
+    let proxy = Setup::before(&[&origin]).workers(3).start(&log.table("json"));
     for number in 0..30 {
         proxy.get(&format!("/{number}")).expect(200);
     }
@@ -191,9 +188,7 @@ fn a_stuck_pipe_stalls_nothing_and_every_line_is_either_written_or_counted() {
 
     let reader = thread::spawn(|| BufReader::new(pipe).lines().collect::<Vec<_>>());
     let written = || proxy.metric("access_log_written_lines_total");
-    wait_until("the log to catch up", || {
-        written() + dropped() == f64::from(requests)
-    });
+    wait_until("the log to catch up", || written() + dropped() == f64::from(requests));
     let written = written();
     drop(proxy);
     let lines = reader.join().unwrap();

@@ -27,12 +27,7 @@ fn requests_are_counted_by_route_upstream_and_status_class() {
         "[[route]]\nname = 'api'\nprefix = '/api'\nupstream = 'app'
          [[route]]\nname = 'site'\nupstream = 'app'",
     );
-    for (target, status) in [
-        ("/api", 200),
-        ("/api", 201),
-        ("/api", 404),
-        ("/secret-path", 500),
-    ] {
+    for (target, status) in [("/api", 200), ("/api", 201), ("/api", 404), ("/secret-path", 500)] {
         let mut client = proxy.get(target);
         backend.next_request().reply(status, &[], "");
         client.expect(status);
@@ -40,10 +35,7 @@ fn requests_are_counted_by_route_upstream_and_status_class() {
     backend.kill();
     proxy.get("/").expect(502);
 
-    proxy.await_metric(
-        r#"requests_total{route="api",upstream="app",status="2xx"}"#,
-        2,
-    );
+    proxy.await_metric(r#"requests_total{route="api",upstream="app",status="2xx"}"#, 2);
     proxy.await_metric(r#"requests_total{route="api",status="4xx"}"#, 1);
     proxy.await_metric(r#"requests_total{route="site",status="5xx"}"#, 2);
     proxy.await_metric("requests_total", 5);
@@ -125,9 +117,8 @@ fn each_worker_has_its_own_load() {
 fn the_reference_lists_exactly_the_metrics_that_there_are() {
     let (proxy, _backend) = start("");
     let page = proxy.admin("/metrics").text();
-    let served: BTreeSet<_> = (page.lines())
-        .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
-        .collect();
+    let served: BTreeSet<_> =
+        (page.lines()).filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()).collect();
     let listed: BTreeSet<_> = (include_str!("../../../docs/observability.md").lines())
         .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
         .filter(|name| name.starts_with("throughline_") || name.starts_with("process_"))

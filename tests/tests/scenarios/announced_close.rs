@@ -10,10 +10,7 @@ fn a_servers_close_ends_only_its_own_connection() {
     let mut client = proxy.client();
     for _ in 0..10 {
         client.get("/");
-        backend
-            .expect("GET /")
-            .reply(200, CLOSE, "bye")
-            .expect_closed();
+        backend.expect("GET /").reply(200, CLOSE, "bye").expect_closed();
         client.expect_ok("bye");
     }
     proxy.await_health(&backend, true);
@@ -67,10 +64,7 @@ fn a_servers_limit_on_requests_is_learnt() {
         round_trip(&proxy, &backend, "/1");
         round_trip(&proxy, &backend, "/2");
         let mut third = proxy.get("/3");
-        backend
-            .expect("GET /3")
-            .reply(200, CLOSE, "")
-            .expect_closed();
+        backend.expect("GET /3").reply(200, CLOSE, "").expect_closed();
         third.expect(200);
     }
 

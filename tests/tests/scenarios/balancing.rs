@@ -14,15 +14,11 @@ fn three_origins() -> [Origin; 3] {
 }
 
 fn balanced([a, b, c]: &[Origin; 3], balance: &str) -> Proxy {
-    Setup::before(&[a, b, c])
-        .workers(2)
-        .start(&format!("balance = {balance}"))
+    Setup::before(&[a, b, c]).workers(2).start(&format!("balance = {balance}"))
 }
 
 fn ask(proxy: &Proxy, target: &str, field: &str) -> Message {
-    proxy
-        .send(request(&format!("GET {target}"), &[field], ""))
-        .expect(200)
+    proxy.send(request(&format!("GET {target}"), &[field], "")).expect(200)
 }
 
 /// Asserts that keys spread over the servers, and that every worker of two proxies agrees on each.
@@ -87,11 +83,7 @@ fn latency_prefers_the_faster_server() {
     for _ in 0..40 {
         client.fetch("/");
     }
-    assert!(
-        slow.count("/") < 15,
-        "the slow server got {} of 40",
-        slow.count("/")
-    );
+    assert!(slow.count("/") < 15, "the slow server got {} of 40", slow.count("/"));
 }
 
 #[test]
@@ -111,11 +103,7 @@ fn a_fields_value_always_goes_to_one_server() {
 #[test]
 fn a_cookies_value_always_goes_to_one_server() {
     assert_hashes("{ cookie = 'id' }", |proxy, key, noise| {
-        ask(
-            proxy,
-            "/",
-            &format!("Cookie: other_id={noise}; id={key}; last={noise}"),
-        )
+        ask(proxy, "/", &format!("Cookie: other_id={noise}; id={key}; last={noise}"))
     });
 }
 
@@ -135,19 +123,12 @@ fn losing_a_server_moves_only_its_own_keys() {
     let origins = three_origins();
     let proxy = balanced(&origins, "{ hash = 'path' }");
     let mut client = proxy.client();
-    let mut map = || {
-        (0..40)
-            .map(|key| client.fetch(&format!("/{key}")))
-            .collect::<Vec<_>>()
-    };
+    let mut map = || (0..40).map(|key| client.fetch(&format!("/{key}"))).collect::<Vec<_>>();
     let before = map();
     origins[0].backend().kill();
 
     for (was, is) in before.iter().zip(map()) {
-        assert!(
-            if was == "a" { is != "a" } else { is == *was },
-            "moved from {was} to {is}"
-        );
+        assert!(if was == "a" { is != "a" } else { is == *was }, "moved from {was} to {is}");
     }
 }
 
@@ -156,19 +137,13 @@ fn sticky(origins: &[Origin; 3]) -> Proxy {
     let directory = tempfile::tempdir().unwrap();
     let secret = directory.path().join("secret");
     fs::write(&secret, "0123456789abcdef0123456789abcdef").unwrap();
-    balanced(
-        origins,
-        &format!("{{ sticky = {{ cookie = 'srv', secret_file = {secret:?} }} }}"),
-    )
+    balanced(origins, &format!("{{ sticky = {{ cookie = 'srv', secret_file = {secret:?} }} }}"))
 }
 
 /// The `Cookie` field that a browser would send after `response`.
 #[track_caller]
 fn cookie_from(response: &Message) -> String {
-    let set = response
-        .mentions("Set-Cookie", "srv=")
-        .field("Set-Cookie")
-        .unwrap();
+    let set = response.mentions("Set-Cookie", "srv=").field("Set-Cookie").unwrap();
     format!("Cookie: other=1; {}", set.split(';').next().unwrap())
 }
 
@@ -181,10 +156,7 @@ fn a_sticky_cookie_holds_a_client_to_its_server_on_every_proxy() {
     assert!(!cookie.contains("127.0.0.1"), "{cookie}");
 
     for proxy in proxies.iter().cycle().take(20) {
-        assert_eq!(
-            ask(proxy, "/", &cookie).lacks("Set-Cookie").text(),
-            first.text()
-        );
+        assert_eq!(ask(proxy, "/", &cookie).lacks("Set-Cookie").text(), first.text());
     }
 }
 
@@ -200,12 +172,7 @@ fn a_client_stuck_to_a_dead_server_is_given_another() {
     let origins = three_origins();
     let proxy = sticky(&origins);
     let first = ask(&proxy, "/", "Cookie: other=1");
-    origins
-        .iter()
-        .find(|origin| origin.count("/") == 1)
-        .unwrap()
-        .backend()
-        .kill();
+    origins.iter().find(|origin| origin.count("/") == 1).unwrap().backend().kill();
 
     let moved = ask(&proxy, "/", &cookie_from(&first));
     assert_ne!(moved.text(), first.text());

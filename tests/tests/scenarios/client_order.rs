@@ -13,10 +13,7 @@ fn safe_requests_run_together_and_are_answered_in_order() {
     let [first, second, third] = backend.expect_all(["GET /1", "GET /2", "GET /3"]);
 
     third.echo();
-    second
-        .head(103, &[])
-        .head(200, &["Transfer-Encoding: chunked"])
-        .send(chunk("/2") + &chunk(""));
+    second.head(103, &[]).head(200, &["Transfer-Encoding: chunked"]).send(chunk("/2") + &chunk(""));
     proxy.settle();
     client.expect_nothing();
 
@@ -87,8 +84,7 @@ fn a_response_that_waits_for_its_turn_is_not_buffered_without_bound() {
     let (proxy, backend) = start("");
     let mut client = proxy.send(get("/first") + &get("/big"));
     let [first, big] = backend.expect_all(["GET /first", "GET /big"]);
-    big.head(200, &[&format!("Content-Length: {}", 2 * FLOOD_LIMIT)])
-        .flood("x");
+    big.head(200, &[&format!("Content-Length: {}", 2 * FLOOD_LIMIT)]).flood("x");
 
     first.echo();
     client.expect_ok("/first");
@@ -102,10 +98,7 @@ fn a_later_response_gives_way_when_it_holds_the_connection_that_an_earlier_one_n
     let (doomed, _) = Backend::expect_at_any(&backends, "GET /first");
     let survivor = &backends[1 - doomed];
     client.get("/big");
-    survivor
-        .expect("GET /big")
-        .head(200, &["Content-Length: 1000000000"])
-        .flood("x");
+    survivor.expect("GET /big").head(200, &["Content-Length: 1000000000"]).flood("x");
 
     backends[doomed].kill();
 
@@ -119,11 +112,7 @@ fn a_later_response_gives_way_when_it_holds_the_connection_that_an_earlier_one_n
 fn a_client_cannot_pile_up_requests_without_bound() {
     let (proxy, backend) = start("max_connections = 1");
     let mut client = proxy.client();
-    client.flood(&request(
-        "GET /",
-        &[&format!("Pad: {}", "x".repeat(1000))],
-        "",
-    ));
+    client.flood(&request("GET /", &[&format!("Pad: {}", "x".repeat(1000))], ""));
     backend.expect("GET /").ok("first");
     client.expect_ok("first");
 }
@@ -133,20 +122,11 @@ fn every_response_is_the_requests_own_while_the_server_keeps_ending_connections(
     let mut served = 0;
     let origin = Origin::scripted(move |exchange| {
         served += 1;
-        let fields: &[&str] = if served % 23 == 0 {
-            &["Connection: close"]
-        } else {
-            &[]
-        };
+        let fields: &[&str] = if served % 23 == 0 { &["Connection: close"] } else { &[] };
         let response = exchange.spell(200, fields, &exchange.target());
         let is_cut = served % 61 == 0;
-        exchange.try_send(
-            &response[..if is_cut {
-                served % response.len()
-            } else {
-                response.len()
-            }],
-        );
+        exchange
+            .try_send(&response[..if is_cut { served % response.len() } else { response.len() }]);
         if is_cut {
             exchange.reset();
         } else if !fields.is_empty() {

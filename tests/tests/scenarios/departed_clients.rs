@@ -61,18 +61,11 @@ fn a_written_request_keeps_its_place_and_its_response_goes_to_nobody() {
     let mut newcomer = proxy.client();
     proxy.settle();
 
-    wire.send(
-        ["/a", "/gone", "/c"]
-            .map(|body| wire.spell(200, &[], body))
-            .concat(),
-    );
+    wire.send(["/a", "/gone", "/c"].map(|body| wire.spell(200, &[], body)).concat());
 
     a.expect_ok("/a");
     c.expect_ok("/c");
-    assert_eq!(
-        round_trip(&proxy, &backend, "/next").connection,
-        wire.connection
-    );
+    assert_eq!(round_trip(&proxy, &backend, "/next").connection, wire.connection);
     newcomer.expect_nothing();
 }
 
@@ -83,9 +76,7 @@ fn a_large_response_for_nobody_is_not_read_to_its_end() {
     vanish(&proxy, gone);
 
     let large = chunk(&numbered_text(200_000)) + &chunk("");
-    wire.try_send(format!(
-        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{large}"
-    ));
+    wire.try_send(format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n{large}"));
 
     wire.expect_closed();
     backend.expect("GET /b").echo();

@@ -18,19 +18,15 @@ fn idle_client(proxy: &Proxy, backend: &Backend) -> Client {
 #[test]
 fn a_request_in_flight_is_finished_while_new_clients_are_refused() {
     let (port, backend) = (Port::reserve(), Backend::start());
-    let proxy = Setup::before(&[&backend])
-        .listen_on(&port)
-        .runtime("drain_timeout = '1h'")
-        .start("");
+    let proxy =
+        Setup::before(&[&backend]).listen_on(&port).runtime("drain_timeout = '1h'").start("");
     let mut idle = idle_client(&proxy, &backend);
     let mut busy = proxy.post("/busy");
     let exchange = backend.expect("POST /busy");
 
     draining(proxy, move || {
         idle.expect_closed();
-        wait_until("the listener to close", || {
-            TcpStream::connect(port.address()).is_err()
-        });
+        wait_until("the listener to close", || TcpStream::connect(port.address()).is_err());
 
         exchange.ok("finished");
         busy.expect_ok("finished").has("Connection", "close");
@@ -60,9 +56,7 @@ fn queued_requests_and_running_streams_are_finished() {
 #[test]
 fn drain_timeout_cuts_off_what_does_not_finish() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .runtime("drain_timeout = '100ms'")
-        .start("");
+    let proxy = Setup::before(&[&backend]).runtime("drain_timeout = '100ms'").start("");
     let mut client = proxy.get("/forever");
     let exchange = backend.expect("GET /forever");
 
@@ -75,21 +69,12 @@ fn drain_timeout_cuts_off_what_does_not_finish() {
 #[test]
 fn the_listener_stays_open_for_drain_delay() {
     let (port, origin) = (Port::reserve(), Origin::echoing());
-    let proxy = Setup::before(&[&origin])
-        .listen_on(&port)
-        .runtime("drain_delay = '1s'")
-        .start("");
+    let proxy = Setup::before(&[&origin]).listen_on(&port).runtime("drain_delay = '1s'").start("");
     let began = Instant::now();
 
     draining(proxy, || {
-        wait_until("the listener to close", || {
-            TcpStream::connect(port.address()).is_err()
-        });
-        assert!(
-            began.elapsed().as_millis() >= 1000,
-            "closed after {:?}",
-            began.elapsed()
-        );
+        wait_until("the listener to close", || TcpStream::connect(port.address()).is_err());
+        assert!(began.elapsed().as_millis() >= 1000, "closed after {:?}", began.elapsed());
     });
 }
 

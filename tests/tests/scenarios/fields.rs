@@ -58,14 +58,7 @@ fn hop_by_hop_fields_are_removed() {
         "Upgrade: websocket",
         "X-Public: 3",
     ]);
-    let names = [
-        "Connection",
-        "X-Private",
-        "X-Other",
-        "Keep-Alive",
-        "Proxy-Connection",
-        "TE",
-    ];
+    let names = ["Connection", "X-Private", "X-Other", "Keep-Alive", "Proxy-Connection", "TE"];
     for name in names {
         received.lacks(name);
     }
@@ -96,10 +89,7 @@ fn a_clients_close_ends_only_its_own_connection() {
 
     client.expect_ok("bye").has("Connection", "close");
     client.expect_closed();
-    assert_eq!(
-        round_trip(&proxy, &backend, "/next").connection,
-        last.connection
-    );
+    assert_eq!(round_trip(&proxy, &backend, "/next").connection, last.connection);
 }
 
 #[test]
@@ -124,10 +114,7 @@ fn via_can_be_turned_off() {
 
 #[test]
 fn an_untrusted_clients_forwarding_claims_are_dropped() {
-    for received in [
-        forward_with(CLAIMS),
-        forward_trusting("192.0.2.0/24", CLAIMS),
-    ] {
+    for received in [forward_with(CLAIMS), forward_trusting("192.0.2.0/24", CLAIMS)] {
         received
             .has("X-Forwarded-For", "127.0.0.1")
             .has("X-Forwarded-Proto", "http")
@@ -152,10 +139,7 @@ fn underscore_spellings_of_the_added_fields_are_removed() {
     let names = ["X_Forwarded_For", "x_forwarded_proto", "X-Forwarded_Host"];
     let fields = names.map(|name| format!("{name}: forged"));
     let fields = fields.each_ref().map(String::as_str);
-    for received in [
-        forward_with(&fields),
-        forward_trusting("127.0.0.0/8", &fields),
-    ] {
+    for received in [forward_with(&fields), forward_trusting("127.0.0.0/8", &fields)] {
         for name in names {
             received.lacks(name);
         }
@@ -165,14 +149,10 @@ fn underscore_spellings_of_the_added_fields_are_removed() {
 #[test]
 fn an_offer_of_h2c_is_dropped_and_the_request_served() {
     let (proxy, backend) = start("");
-    forwarded(
-        &proxy,
-        &backend,
-        include_bytes!("../../../benches/heads/java.http"),
-    )
-    .lacks("Upgrade")
-    .lacks("Connection")
-    .lacks("HTTP2-Settings");
+    forwarded(&proxy, &backend, include_bytes!("../../../benches/heads/java.http"))
+        .lacks("Upgrade")
+        .lacks("Connection")
+        .lacks("HTTP2-Settings");
 }
 
 #[test]

@@ -7,12 +7,8 @@ use crate::scenes::{forwarded, get, numbered_text, start};
 #[test]
 fn targets_are_forwarded_byte_for_byte() {
     let (proxy, backend) = start("");
-    for target in [
-        "/a%2F%2Fb?x=1;y=2",
-        "/{a}|^[b]`?q={c}|^[d]`",
-        "/café?q=日本",
-        "/a//b/../c?",
-    ] {
+    for target in ["/a%2F%2Fb?x=1;y=2", "/{a}|^[b]`?q={c}|^[d]`", "/café?q=日本", "/a//b/../c?"]
+    {
         assert_eq!(forwarded(&proxy, &backend, get(target)).target(), target);
     }
 }
@@ -30,19 +26,14 @@ fn what_a_browser_sends_is_accepted() {
 #[test]
 fn options_for_the_whole_server_is_forwarded() {
     let (proxy, backend) = start("");
-    assert_eq!(
-        forwarded(&proxy, &backend, request("OPTIONS *", &[], "")).target(),
-        "*"
-    );
+    assert_eq!(forwarded(&proxy, &backend, request("OPTIONS *", &[], "")).target(), "*");
 }
 
 #[test]
 fn bare_lf_in_a_head_is_forwarded_as_crlf() {
     let (proxy, backend) = start("");
     let head = "GET / HTTP/1.1\nHost: a.test\nOne: 1\r\nTwo: 2\n\n";
-    forwarded(&proxy, &backend, head)
-        .spells("GET / HTTP/1.1\r\n")
-        .spells("One: 1\r\nTwo: 2\r\n");
+    forwarded(&proxy, &backend, head).spells("GET / HTTP/1.1\r\n").spells("One: 1\r\nTwo: 2\r\n");
 }
 
 #[test]
@@ -60,9 +51,7 @@ fn an_absolute_target_replaces_host_and_goes_in_origin_form() {
     for (rest, target) in [("/path?q", "/path?q"), ("", "/"), ("?q", "/?q")] {
         let received = forwarded(&proxy, &backend, get(&format!("http://b.test:81{rest}")));
         assert_eq!(received.target(), target);
-        received
-            .has("Host", "b.test:81")
-            .has("X-Forwarded-Host", "b.test:81");
+        received.has("Host", "b.test:81").has("X-Forwarded-Host", "b.test:81");
     }
 }
 
@@ -84,10 +73,8 @@ fn a_request_may_arrive_a_byte_at_a_time() {
 #[test]
 fn the_length_is_written_from_what_was_parsed() {
     let (proxy, backend) = start("");
-    let spellings: [&[&str]; 2] = [
-        &["content-length:  005 "],
-        &["Content-Length: 5", "Content-Length: 5"],
-    ];
+    let spellings: [&[&str]; 2] =
+        [&["content-length:  005 "], &["Content-Length: 5", "Content-Length: 5"]];
     for fields in spellings {
         let received = forwarded(&proxy, &backend, request("POST /", fields, "") + "hello");
         assert_eq!(received.has("Content-Length", "5").text(), "hello");
@@ -99,20 +86,14 @@ fn an_empty_post_keeps_its_length_and_a_get_gains_none() {
     let (proxy, backend) = start("");
     let post = request("POST /", &["Content-Length: 0"], "");
     forwarded(&proxy, &backend, post).has("Content-Length", "0");
-    forwarded(&proxy, &backend, get("/"))
-        .lacks("Content-Length")
-        .lacks("Transfer-Encoding");
+    forwarded(&proxy, &backend, get("/")).lacks("Content-Length").lacks("Transfer-Encoding");
 }
 
 #[test]
 fn a_small_chunked_body_goes_with_a_length() {
     let (proxy, backend) = start("");
     let head = request("POST /", &["Transfer-Encoding: chunked"], "");
-    let received = forwarded(
-        &proxy,
-        &backend,
-        head + "2;a=b\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n",
-    );
+    let received = forwarded(&proxy, &backend, head + "2;a=b\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n");
     assert_eq!(received.has("Content-Length", "5").text(), "hello");
 }
 
@@ -136,11 +117,7 @@ fn a_streamed_body_loses_its_chunk_extensions_and_keeps_its_trailers() {
 fn a_small_body_keeps_its_trailers() {
     let (proxy, backend) = start("");
     let head = request("POST /", &["Transfer-Encoding: chunked"], "");
-    let received = forwarded(
-        &proxy,
-        &backend,
-        head + "2\r\nhi\r\n0\r\nChecksum: abc\r\n\r\n",
-    );
+    let received = forwarded(&proxy, &backend, head + "2\r\nhi\r\n0\r\nChecksum: abc\r\n\r\n");
     assert_eq!(received.text(), "hi");
     assert_eq!(received.trailers, ["Checksum: abc"]);
 }
@@ -149,10 +126,7 @@ fn a_small_body_keeps_its_trailers() {
 fn a_body_that_looks_like_a_request_stays_a_body() {
     let (proxy, backend) = start("");
     let inner = get("/inner");
-    assert_eq!(
-        forwarded(&proxy, &backend, request("GET /", &[], &inner)).text(),
-        inner
-    );
+    assert_eq!(forwarded(&proxy, &backend, request("GET /", &[], &inner)).text(), inner);
     assert_eq!(forwarded(&proxy, &backend, get("/next")).target(), "/next");
 }
 
@@ -176,9 +150,7 @@ fn an_http_1_0_client_is_kept_alive_if_it_asks() {
     for _ in 0..2 {
         client.send("GET / HTTP/1.0\r\nConnection: Keep-Alive\r\nHost: a.test\r\n\r\n");
         backend.expect("GET /").ok("hello");
-        client
-            .expect_ok("hello")
-            .mentions("Connection", "keep-alive");
+        client.expect_ok("hello").mentions("Connection", "keep-alive");
     }
 }
 
@@ -187,9 +159,7 @@ fn an_http_1_0_client_gets_a_chunked_body_unframed_and_ended_by_close() {
     let (proxy, backend) = start("");
     let mut client = proxy.send("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n");
     let exchange = backend.expect("GET /");
-    exchange
-        .head(200, &["Transfer-Encoding: chunked"])
-        .send(chunk("one "));
+    exchange.head(200, &["Transfer-Encoding: chunked"]).send(chunk("one "));
     let response = client.expect_head(200);
     exchange.send(chunk("two") + "0\r\nChecksum: abc\r\n\r\n");
 

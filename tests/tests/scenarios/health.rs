@@ -75,9 +75,7 @@ fn a_backup_serves_only_while_the_others_are_down() {
     assert_eq!(client.fetch("/"), "backup");
 
     main.backend().revive();
-    wait_until("the main server's return", || {
-        (0..10).all(|_| client.fetch("/") == "main")
-    });
+    wait_until("the main server's return", || (0..10).all(|_| client.fetch("/") == "main"));
 }
 
 #[test]
@@ -128,17 +126,7 @@ fn an_ejected_server_that_recovers_gets_its_share_again() {
     let mended = Arc::new(AtomicBool::new(false));
     let flaky = Origin::answering({
         let mended = Arc::clone(&mended);
-        move |it| {
-            it.spell(
-                if mended.load(Ordering::Relaxed) {
-                    200
-                } else {
-                    503
-                },
-                &[],
-                "flaky",
-            )
-        }
+        move |it| it.spell(if mended.load(Ordering::Relaxed) { 200 } else { 503 }, &[], "flaky")
     });
     let steady = Origin::named("steady");
     let proxy = Setup::before(&[&flaky, &steady]).start(IN_TURN);
@@ -153,9 +141,7 @@ fn an_ejected_server_that_recovers_gets_its_share_again() {
 fn killing_a_server_under_load_fails_no_get_and_repeats_no_post() {
     let origins = [Origin::echoing(), Origin::echoing(), Origin::echoing()];
     let [victim, b, c] = &origins;
-    let proxy = Setup::before(&[victim, b, c])
-        .workers(2)
-        .start("pipeline = 'on'");
+    let proxy = Setup::before(&[victim, b, c]).workers(2).start("pipeline = 'on'");
     thread::scope(|scope| {
         for id in 0..6 {
             let mut client = proxy.client();
@@ -165,10 +151,7 @@ fn killing_a_server_under_load_fails_no_get_and_repeats_no_post() {
                     assert_eq!(client.fetch(&target), target);
                     client.send(request(&format!("POST {target}"), &[], "data"));
                     let response = client.response();
-                    assert!(
-                        response.status() == 502 || response.text() == target,
-                        "{response:?}"
-                    );
+                    assert!(response.status() == 502 || response.text() == target, "{response:?}");
                 }
             });
         }
@@ -177,15 +160,8 @@ fn killing_a_server_under_load_fails_no_get_and_repeats_no_post() {
     });
 
     let mut posts = BTreeSet::new();
-    for request in origins
-        .iter()
-        .flat_map(Origin::requests)
-        .filter(|it| !it.body.is_empty())
-    {
-        assert!(
-            posts.insert(request.target()),
-            "{request:?} was executed twice"
-        );
+    for request in origins.iter().flat_map(Origin::requests).filter(|it| !it.body.is_empty()) {
+        assert!(posts.insert(request.target()), "{request:?} was executed twice");
     }
 
     victim.backend().revive();

@@ -61,9 +61,7 @@ fn a_request_that_cannot_be_resent_avoids_a_connection_idle_for_over_a_second() 
 fn it_takes_that_connection_if_the_server_is_known_to_keep_it_longer() {
     let (proxy, backend) = start("");
     let mut client = proxy.get("/");
-    backend
-        .expect("GET /")
-        .reply(200, &["Keep-Alive: timeout=600"], "");
+    backend.expect("GET /").reply(200, &["Keep-Alive: timeout=600"], "");
     client.expect(200);
     thread::sleep(OVER_A_SECOND);
 

@@ -33,11 +33,7 @@ fn a_target_over_its_limit_is_refused_even_before_it_ends() {
 #[test]
 fn a_head_over_its_limit_is_refused_even_before_it_ends() {
     let requests = [head_of(4097), head_of(9000)[..8000].to_owned()];
-    assert_refused(
-        "[limits]\nmax_target = '1KiB'\nmax_head = '4KiB'",
-        431,
-        &requests,
-    );
+    assert_refused("[limits]\nmax_target = '1KiB'\nmax_head = '4KiB'", 431, &requests);
 }
 
 #[test]
@@ -50,11 +46,7 @@ fn a_body_over_its_limit_is_refused() {
     let chunked = request("POST /", &["Transfer-Encoding: chunked"], "");
     let requests = [
         post_of("/", 1025),
-        request(
-            "POST /",
-            &["Content-Length: 1025", "Expect: 100-continue"],
-            "",
-        ),
+        request("POST /", &["Content-Length: 1025", "Expect: 100-continue"], ""),
         chunked + &chunk(&numbered_text(600)).repeat(2) + &chunk(""),
     ];
     assert_refused("[limits]\nmax_body = '1KiB'", 413, &requests);
@@ -65,12 +57,7 @@ fn requests_exactly_at_the_limits_are_served() {
     let (proxy, backend) = start(
         "[limits]\nmax_target = '1KiB'\nmax_head = '4KiB'\nmax_headers = 10\nmax_body = '1KiB'",
     );
-    for request in [
-        get(&target_of(1024)),
-        head_of(4096),
-        with_fields(10),
-        post_of("/", 1024),
-    ] {
+    for request in [get(&target_of(1024)), head_of(4096), with_fields(10), post_of("/", 1024)] {
         forwarded(&proxy, &backend, request);
     }
 }
@@ -78,20 +65,12 @@ fn requests_exactly_at_the_limits_are_served() {
 #[test]
 fn the_default_limits_hold() {
     let (proxy, backend) = start("");
-    for request in [
-        get(&target_of(16 << 10)),
-        head_of(64 << 10),
-        with_fields(128),
-    ] {
+    for request in [get(&target_of(16 << 10)), head_of(64 << 10), with_fields(128)] {
         forwarded(&proxy, &backend, request);
     }
     assert_refused("", 414, &[get(&target_of((16 << 10) + 1))]);
     assert_refused("", 431, &[head_of((64 << 10) + 1), with_fields(129)]);
-    assert_refused(
-        "",
-        413,
-        &[request("POST /", &["Content-Length: 1073741825"], "")],
-    );
+    assert_refused("", 413, &[request("POST /", &["Content-Length: 1073741825"], "")]);
 }
 
 #[test]
@@ -112,12 +91,7 @@ fn a_route_may_set_its_own_body_limit() {
          [[route]]\nprefix = '/upload'\nupstream = 'app'\nmax_body = 'unlimited'
          [[route]]\nupstream = 'app'",
     );
-    assert_eq!(
-        forwarded(&proxy, &backend, post_of("/upload", 5000))
-            .body
-            .len(),
-        5000
-    );
+    assert_eq!(forwarded(&proxy, &backend, post_of("/upload", 5000)).body.len(), 5000);
     expect_refusal(&mut proxy.send(post_of("/other", 5000)), 413);
 }
 

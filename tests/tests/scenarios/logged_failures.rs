@@ -13,9 +13,7 @@ fn ended(status: u16, by: &str, phase: &str, cause: &str) -> Value {
 #[test]
 fn a_refused_head_is_logged_with_its_first_line() {
     let (proxy, _backend, mut log) = start_logging("");
-    proxy
-        .send("\r\nGET /a HTTP/1.1\r\nA : b\r\n\r\n")
-        .expect(400);
+    proxy.send("\r\nGET /a HTTP/1.1\r\nA : b\r\n\r\n").expect(400);
     let line = log.expect(ended(400, "client", "request", "malformed"));
     assert_eq!(line["request_line"], "GET /a HTTP/1.1");
     assert_eq!(line["route"], Value::Null);
@@ -180,9 +178,8 @@ fn a_tunnel_is_logged_as_it_ends_with_the_bytes_of_both_ways() {
 #[test]
 fn a_request_that_outlasts_the_drain_is_the_proxy_s_doing() {
     let (mut log, backend) = (AccessLog::temporary(), Backend::start());
-    let proxy = Setup::before(&[&backend])
-        .runtime("drain_timeout = '0s'")
-        .start(&log.table("json"));
+    let proxy =
+        Setup::before(&[&backend]).runtime("drain_timeout = '0s'").start(&log.table("json"));
     let _client = proxy.get("/");
     let _unanswered = backend.expect("GET /");
     proxy.shutdown();

@@ -17,10 +17,7 @@ fn an_unasked_response_on_an_idle_connection_ends_it() {
 
 #[test]
 fn surplus_bytes_after_a_lone_response_end_the_connection_and_are_not_forwarded() {
-    for surplus in [
-        "surplus",
-        "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray",
-    ] {
+    for surplus in ["surplus", "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray"] {
         let (proxy, backend) = start("");
         let mut client = proxy.get("/");
         let exchange = backend.expect("GET /");
@@ -85,12 +82,7 @@ fn misframing_stops_pipelining_to_that_server_with_one_log_line() {
     }
 
     assert_not_pipelined(&proxy, &backend, get("/c"), get("/d"));
-    let said = || {
-        logged_about(&backend)
-            .iter()
-            .filter(|line| line.contains("pipelin"))
-            .count()
-    };
+    let said = || logged_about(&backend).iter().filter(|line| line.contains("pipelin")).count();
     wait_until("a log line on pipelining", || said() > 0);
     assert_eq!(said(), 1, "{:?}", logged_about(&backend));
 }

@@ -26,9 +26,7 @@ fn requests_of_different_clients_are_in_flight_on_one_connection() {
     let (mut clients, exchanges) = pipeline(&proxy, &backend, ["/a", "/b", "/c"]);
     proxy.await_metric("backend_requests_in_flight", 3);
 
-    let answers = exchanges
-        .each_ref()
-        .map(|it| it.spell(200, &[], &it.target()));
+    let answers = exchanges.each_ref().map(|it| it.spell(200, &[], &it.target()));
     exchanges[0].send(answers.concat());
 
     for (client, target) in clients.iter_mut().zip(["/a", "/b", "/c"]) {
@@ -58,12 +56,7 @@ fn pipelined_responses_of_every_framing_may_arrive_a_byte_at_a_time() {
 fn safe_methods_are_pipelined() {
     let (proxy, backend) = start(ONE_PIPELINE);
     for line in ["OPTIONS /", "TRACE /"] {
-        assert_pipelined(
-            &proxy,
-            &backend,
-            request(line, &[], ""),
-            request(line, &[], ""),
-        );
+        assert_pipelined(&proxy, &backend, request(line, &[], ""), request(line, &[], ""));
     }
     assert_pipelined(&proxy, &backend, get("/"), request("HEAD /", &[], ""));
 }
@@ -78,10 +71,7 @@ fn other_methods_travel_alone() {
 #[test]
 fn a_safe_request_with_a_body_an_upgrade_or_an_expectation_travels_alone() {
     assert_travels_alone("", &request("GET /", &[], "body"));
-    assert_travels_alone(
-        "",
-        &request("GET /", &["Connection: Upgrade", "Upgrade: websocket"], ""),
-    );
+    assert_travels_alone("", &request("GET /", &["Connection: Upgrade", "Upgrade: websocket"], ""));
     assert_travels_alone("", &request("GET /", &["Expect: 100-continue"], ""));
 }
 
@@ -108,10 +98,7 @@ fn nothing_is_written_behind_head() {
 
 #[test]
 fn only_a_listed_server_gets_requests_behind_a_conditional_one() {
-    for condition in [
-        "If-None-Match: \"v1\"",
-        "If-Modified-Since: Sun, 06 Nov 1994 08:49:37 GMT",
-    ] {
+    for condition in ["If-None-Match: \"v1\"", "If-Modified-Since: Sun, 06 Nov 1994 08:49:37 GMT"] {
         let conditional = request("GET /", &[condition], "");
         let (proxy, backend) = start(ONE_PIPELINE);
         assert_not_pipelined(&proxy, &backend, conditional.clone(), get("/"));
@@ -122,12 +109,7 @@ fn only_a_listed_server_gets_requests_behind_a_conditional_one() {
 
 #[test]
 fn auto_pipelines_to_software_that_frames_its_own_responses() {
-    for software in [
-        "nginx/1.19.1",
-        "nginx/1.24.0 (Ubuntu)",
-        "nginx/2.0.0",
-        "Caddy",
-    ] {
+    for software in ["nginx/1.19.1", "nginx/1.24.0 (Ubuntu)", "nginx/2.0.0", "Caddy"] {
         println!("before {software}");
         let (proxy, backend) = start_before(software, ONE_CONNECTION);
         assert_pipelined(&proxy, &backend, get("/a"), get("/b"));
@@ -136,13 +118,7 @@ fn auto_pipelines_to_software_that_frames_its_own_responses() {
 
 #[test]
 fn auto_pipelines_to_nothing_else() {
-    for software in [
-        "nginx/1.19.0",
-        "nginx/1.9.15",
-        "nginx",
-        "gunicorn",
-        "not-nginx/1.27.0",
-    ] {
+    for software in ["nginx/1.19.0", "nginx/1.9.15", "nginx", "gunicorn", "not-nginx/1.27.0"] {
         println!("before {software}");
         let (proxy, backend) = start_before(software, ONE_CONNECTION);
         assert_not_pipelined(&proxy, &backend, get("/a"), get("/b"));
@@ -183,9 +159,7 @@ fn a_connection_pipelines_only_after_one_whole_response() {
     let first = backend.expect("GET /first");
     let _waiting = queue(&proxy, [get("/a"), get("/b")]);
 
-    first
-        .head(200, &["Transfer-Encoding: chunked"])
-        .send(chunk("not whole yet"));
+    first.head(200, &["Transfer-Encoding: chunked"]).send(chunk("not whole yet"));
     expect_silence(&proxy, &backend);
 
     first.send(chunk(""));
@@ -242,10 +216,8 @@ fn nothing_is_written_behind_a_kind_of_path_that_was_slow() {
 #[test]
 fn nothing_is_written_behind_a_kind_of_path_that_was_large_or_endless() {
     let large = numbered_text(300_000);
-    let cases: [(&[&str], &str); 2] = [
-        (&[], &large),
-        (&["Content-Type: text/event-stream"], "data: 1\n\n"),
-    ];
+    let cases: [(&[&str], &str); 2] =
+        [(&[], &large), (&["Content-Type: text/event-stream"], "data: 1\n\n")];
     for (fields, body) in cases {
         let (proxy, backend) = start(ONE_PIPELINE);
         let mut client = proxy.get("/heavy");
@@ -264,8 +236,5 @@ fn under_the_limit_nothing_is_written_behind_a_kind_of_path_not_seen_before() {
     round_trip(&proxy, &backend, "/known");
     let _client = proxy.get("/unseen");
     let unseen = backend.expect("GET /unseen");
-    assert_ne!(
-        round_trip(&proxy, &backend, "/known").connection,
-        unseen.connection
-    );
+    assert_ne!(round_trip(&proxy, &backend, "/known").connection, unseen.connection);
 }

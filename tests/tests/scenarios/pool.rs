@@ -20,10 +20,7 @@ fn the_pool_grows_rather_than_queue_behind_slow_requests_and_then_shrinks() {
     let (proxy, backend) = start("pipeline = 'on'\nidle_timeout = '1h'");
     let clients: Vec<_> = (0..100).map(|n| proxy.get(&format!("/slow/{n}"))).collect();
     let exchanges: Vec<_> = (0..100).map(|_| backend.next_request()).collect();
-    let connections: BTreeSet<_> = exchanges
-        .iter()
-        .map(|exchange| exchange.connection)
-        .collect();
+    let connections: BTreeSet<_> = exchanges.iter().map(|exchange| exchange.connection).collect();
     assert_eq!(connections.len(), 100);
 
     for exchange in exchanges {
@@ -91,10 +88,7 @@ fn a_full_queue_gives_503_to_the_newcomer() {
     let held = backend.expect("GET /hold");
     let [mut first, mut second] = queue(&proxy, [get("/1"), get("/2")]);
 
-    proxy
-        .get("/3")
-        .expect(503)
-        .mentions("Proxy-Status", "error=");
+    proxy.get("/3").expect(503).mentions("Proxy-Status", "error=");
 
     held.ok("free");
     backend.echo(2);

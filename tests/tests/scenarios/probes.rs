@@ -38,10 +38,7 @@ fn a_server_goes_down_after_fall_failures_in_a_row_and_up_after_rise_successes()
     for status in [200, 500, 200] {
         probe = answer(&backend, probe, status, "");
     }
-    proxy
-        .get("/still-down")
-        .expect(503)
-        .mentions("Proxy-Status", "error=");
+    proxy.get("/still-down").expect(503).mentions("Proxy-Status", "error=");
 
     answer(&backend, probe, 200, "");
     proxy.await_health(&backend, true);
@@ -50,9 +47,8 @@ fn a_server_goes_down_after_fall_failures_in_a_row_and_up_after_rise_successes()
 
 #[test]
 fn a_probe_passes_only_with_a_listed_status_and_the_expected_text() {
-    let (proxy, backend) = start(&probes(
-        "fall = 1\nrise = 1\nstatus = [202, 401]\nbody = 'ready'",
-    ));
+    let (proxy, backend) =
+        start(&probes("fall = 1\nrise = 1\nstatus = [202, 401]\nbody = 'ready'"));
     let mut probe = backend.expect("GET /up");
     for (status, body, up) in [
         (200, "ready", false),
@@ -101,9 +97,5 @@ fn probes_are_sent_once_for_the_process_and_not_once_for_each_worker() {
     wait_until("eight probes", || origin.count("/up") >= 8);
 
     // One prober needs seven intervals for them, and four would need two at most.
-    assert!(
-        began.elapsed() > Duration::from_millis(500),
-        "{:?}",
-        began.elapsed()
-    );
+    assert!(began.elapsed() > Duration::from_millis(500), "{:?}", began.elapsed());
 }

@@ -9,12 +9,7 @@ const TEXT: &str = "PROXY TCP4 192.0.2.7 10.0.0.1 12345 80\r\n";
 fn start(listener: &str, settings: &str) -> (Proxy, Backend) {
     let backend = Backend::start();
     let listener = format!("proxy_protocol_from = ['127.0.0.1']\n{listener}");
-    (
-        Setup::before(&[&backend])
-            .listener(&listener)
-            .start(settings),
-        backend,
-    )
+    (Setup::before(&[&backend]).listener(&listener).start(settings), backend)
 }
 
 /// Version 2 for 192.0.2.7, with this many bytes in a field of padding.
@@ -39,10 +34,7 @@ fn the_header_gives_the_clients_address_or_leaves_the_balancers() {
         (b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\0".to_vec(), "127.0.0.1"),
     ] {
         let mut sender = proxy.send([header, get("/").into()].concat());
-        backend
-            .expect("GET /")
-            .echo()
-            .has("X-Forwarded-For", client);
+        backend.expect("GET /").echo().has("X-Forwarded-For", client);
         sender.expect_ok("/");
     }
 }
@@ -60,10 +52,7 @@ fn a_header_may_arrive_a_byte_at_a_time_while_others_are_served() {
         }
         for target in ["/first", "/second"] {
             slow.get(target);
-            backend
-                .next_request()
-                .echo()
-                .has("X-Forwarded-For", "192.0.2.7");
+            backend.next_request().echo().has("X-Forwarded-For", "192.0.2.7");
             slow.expect_ok(target);
         }
     }
@@ -97,10 +86,7 @@ fn a_header_that_never_ends_holds_its_place_for_head_timeout() {
 
 #[test]
 fn a_connection_that_awaits_its_header_counts_as_a_client() {
-    let (proxy, _backend) = start(
-        "",
-        "[limits]\nmax_client_connections = 1\nhead_timeout = '1h'",
-    );
+    let (proxy, _backend) = start("", "[limits]\nmax_client_connections = 1\nhead_timeout = '1h'");
     let _silent = proxy.client();
     proxy.send(TEXT.to_owned() + &get("/")).expect(503);
 }
@@ -108,9 +94,8 @@ fn a_connection_that_awaits_its_header_counts_as_a_client() {
 #[test]
 fn nobody_else_can_name_a_client() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .listener("proxy_protocol_from = ['127.0.0.2']")
-        .start("");
+    let proxy =
+        Setup::before(&[&backend]).listener("proxy_protocol_from = ['127.0.0.2']").start("");
     for header in [TEXT.into(), binary(0)] {
         proxy.send([header, get("/").into()].concat()).expect(400);
     }
@@ -125,10 +110,7 @@ fn nobody_else_can_name_a_client() {
 #[test]
 fn trust_goes_by_the_client_in_the_header_and_not_by_the_balancer() {
     let claim = TEXT.to_owned() + &request("GET /", &["X-Forwarded-For: 203.0.113.9"], "");
-    for (trusted, chain) in [
-        ("127.0.0.1", "192.0.2.7"),
-        ("192.0.2.7", "203.0.113.9, 192.0.2.7"),
-    ] {
+    for (trusted, chain) in [("127.0.0.1", "192.0.2.7"), ("192.0.2.7", "203.0.113.9, 192.0.2.7")] {
         let (proxy, backend) = start(&format!("trusted_proxies = ['{trusted}']"), "");
         let _client = proxy.send(&claim);
         backend.expect("GET /").has("X-Forwarded-For", chain);

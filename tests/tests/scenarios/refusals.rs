@@ -21,11 +21,7 @@ fn chunked_post(framed: &str) -> String {
 #[test]
 fn a_length_beside_a_transfer_coding_is_refused() {
     let [length, coding] = ["Content-Length: 5", "Transfer-Encoding: chunked"];
-    assert_refused(
-        "",
-        400,
-        &[post_with(&[length, coding]), post_with(&[coding, length])],
-    );
+    assert_refused("", 400, &[post_with(&[length, coding]), post_with(&[coding, length])]);
 }
 
 #[test]
@@ -69,35 +65,19 @@ fn space_before_a_colon_is_refused() {
 
 #[test]
 fn a_folded_line_is_refused() {
-    assert_refused(
-        "",
-        400,
-        &["Name: one\r\n two", "Name: one\r\n\ttwo"].map(get_with),
-    );
+    assert_refused("", 400, &["Name: one\r\n two", "Name: one\r\n\ttwo"].map(get_with));
 }
 
 #[test]
 fn nul_and_bare_cr_are_refused() {
-    assert_refused(
-        "",
-        400,
-        &["Name: a\0b", "Name: a\rb", "Na\0me: a"].map(get_with),
-    );
+    assert_refused("", 400, &["Name: a\0b", "Name: a\rb", "Na\0me: a"].map(get_with));
     assert_refused("", 400, &["/a\0b", "/a\rb"].map(get));
 }
 
 #[test]
 fn a_byte_outside_its_alphabet_is_refused() {
-    assert_refused(
-        "",
-        400,
-        &["Na(me: a", "Nämé: a", ": a", "Name: \x01"].map(get_with),
-    );
-    assert_refused(
-        "",
-        400,
-        &[get("/a\x7f"), get("/a b"), request("G@T /", &[], "")],
-    );
+    assert_refused("", 400, &["Na(me: a", "Nämé: a", ": a", "Name: \x01"].map(get_with));
+    assert_refused("", 400, &[get("/a\x7f"), get("/a b"), request("G@T /", &[], "")]);
 }
 
 #[test]
@@ -112,31 +92,19 @@ fn a_missing_repeated_or_invalid_host_is_refused() {
         "Host: a.test:port\r\n",
         "Host: [::1\r\n",
     ];
-    assert_refused(
-        "",
-        400,
-        &hosts.map(|host| format!("GET / HTTP/1.1\r\n{host}\r\n")),
-    );
+    assert_refused("", 400, &hosts.map(|host| format!("GET / HTTP/1.1\r\n{host}\r\n")));
 }
 
 #[test]
 fn connection_may_not_name_the_host_or_the_framing() {
     let names = ["Host", "content-length", "keep-alive, Transfer-Encoding"];
-    assert_refused(
-        "",
-        400,
-        &names.map(|name| get_with(&format!("Connection: {name}"))),
-    );
+    assert_refused("", 400, &names.map(|name| get_with(&format!("Connection: {name}"))));
 }
 
 #[test]
 fn a_bad_chunk_size_is_refused() {
     let sizes = ["zz", "", "-2", "+2", "0x2", "10000000000000002"];
-    assert_refused(
-        "",
-        400,
-        &sizes.map(|size| chunked_post(&format!("{size}\r\nhi\r\n0\r\n\r\n"))),
-    );
+    assert_refused("", 400, &sizes.map(|size| chunked_post(&format!("{size}\r\nhi\r\n0\r\n\r\n"))));
 }
 
 #[test]
@@ -164,11 +132,7 @@ fn a_bad_chunk_in_a_streaming_body_drops_the_backend_connection() {
 
 #[test]
 fn connect_is_not_allowed() {
-    assert_refused(
-        "",
-        405,
-        &["CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n"],
-    );
+    assert_refused("", 405, &["CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n"]);
 }
 
 #[test]

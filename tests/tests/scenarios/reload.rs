@@ -33,9 +33,7 @@ fn a_server_that_stays_keeps_its_connection_and_the_counts_go_on() {
     let (mut proxy, backend) = start("");
     for round in 0..5 {
         round_trip(&proxy, &backend, "/");
-        Setup::before(&[&backend])
-            .reload(&mut proxy, &format!("retries = {round}"))
-            .unwrap();
+        Setup::before(&[&backend]).reload(&mut proxy, &format!("retries = {round}")).unwrap();
     }
     assert_eq!(backend.accepted(), 1);
     proxy.await_metric("requests_total", 5);
@@ -51,9 +49,7 @@ fn a_server_that_stays_keeps_its_health() {
     };
     let mut proxy = Setup::before(&[&sick, &well]).start(&probe(1));
     proxy.await_health(&sick, false);
-    Setup::before(&[&well, &sick])
-        .reload(&mut proxy, &probe(2))
-        .unwrap();
+    Setup::before(&[&well, &sick]).reload(&mut proxy, &probe(2)).unwrap();
     assert!((0..20).all(|_| proxy.client().fetch("/") == "well"));
 }
 
@@ -72,10 +68,7 @@ fn a_websocket_outlives_its_server_and_its_listener() {
     let (mut proxy, backend) = start("");
     let (mut client, server) = tunnel(&proxy, &backend);
     let (other, port) = (Backend::start(), Port::reserve());
-    Setup::before(&[&other])
-        .listen_on(&port)
-        .reload(&mut proxy, "")
-        .unwrap();
+    Setup::before(&[&other]).listen_on(&port).reload(&mut proxy, "").unwrap();
     client.send("ping");
     assert_eq!(server.bytes(4), b"ping");
     server.send("pong");
@@ -93,11 +86,7 @@ fn listeners_come_and_go_and_their_clients_stay() {
     assert_eq!(proxy.addresses(), [second.address()]);
     assert!(TcpStream::connect(first.address()).is_err());
     assert!((0..10).all(|_| proxy.client().fetch("/new") == "/new"));
-    assert!(
-        early
-            .iter_mut()
-            .all(|client| client.fetch("/old") == "/old")
-    );
+    assert!(early.iter_mut().all(|client| client.fetch("/old") == "/old"));
 }
 
 #[test]
@@ -122,14 +111,8 @@ fn a_reload_that_cannot_bind_one_listener_changes_nothing() {
     let path = directory.path().join("a.sock");
     let more = listener(format!("unix:{}", path.display())) + &listener(taken);
 
-    let error = Setup::before(&[&new])
-        .listen_on(&free)
-        .reload(&mut proxy, &more)
-        .unwrap_err();
-    assert!(
-        error.starts_with(&format!("cannot listen on {taken}")),
-        "{error}"
-    );
+    let error = Setup::before(&[&new]).listen_on(&free).reload(&mut proxy, &more).unwrap_err();
+    assert!(error.starts_with(&format!("cannot listen on {taken}")), "{error}");
     assert_eq!(proxy.client().fetch("/"), "old");
     assert!(TcpStream::connect(free.address()).is_err() && !path.exists());
 }
@@ -137,10 +120,7 @@ fn a_reload_that_cannot_bind_one_listener_changes_nothing() {
 #[test]
 fn a_setting_that_needs_new_threads_is_named() {
     let (mut proxy, backend) = start("");
-    let error = Setup::before(&[&backend])
-        .workers(2)
-        .reload(&mut proxy, "")
-        .unwrap_err();
+    let error = Setup::before(&[&backend]).workers(2).reload(&mut proxy, "").unwrap_err();
     assert!(error.starts_with("runtime.workers: "), "{error}");
 }
 
@@ -152,13 +132,9 @@ fn max_client_connections_changes_for_new_clients_only() {
     let mut clients = [proxy.client(), proxy.client()];
     proxy.get("/").expect(503);
 
-    Setup::before(&[&origin])
-        .reload(&mut proxy, &limit(3))
-        .unwrap();
+    Setup::before(&[&origin]).reload(&mut proxy, &limit(3)).unwrap();
     assert_eq!(proxy.client().fetch("/"), "/");
-    Setup::before(&[&origin])
-        .reload(&mut proxy, &limit(1))
-        .unwrap();
+    Setup::before(&[&origin]).reload(&mut proxy, &limit(1)).unwrap();
     proxy.get("/").expect(503);
     assert!(clients.iter_mut().all(|client| client.fetch("/") == "/"));
 }
@@ -169,17 +145,13 @@ fn limits_apply_to_connections_that_are_already_open() {
     let mut proxy = Setup::before(&[&origin]).start("");
     let (mut client, long) = (proxy.client(), format!("/{}", "a".repeat(300)));
     assert_eq!(client.fetch(&long), long);
-    Setup::before(&[&origin])
-        .reload(&mut proxy, "[limits]\nmax_target = 256")
-        .unwrap();
+    Setup::before(&[&origin]).reload(&mut proxy, "[limits]\nmax_target = 256").unwrap();
     client.get(&long);
     client.expect(414);
 
     let mut idle = proxy.client();
     idle.fetch("/");
-    Setup::before(&[&origin])
-        .reload(&mut proxy, "[limits]\nidle_timeout = '1ms'")
-        .unwrap();
+    Setup::before(&[&origin]).reload(&mut proxy, "[limits]\nidle_timeout = '1ms'").unwrap();
     idle.expect_closed();
 }
 
@@ -201,25 +173,19 @@ fn trust_is_given_and_taken_on_connections_that_are_already_open() {
 fn the_admin_endpoint_moves_and_goes() {
     let port = Port::reserve();
     let config = |admin: &str| {
-        let text = format!(
-            "{}[upstream.app]\nservers = ['{port}']\n{admin}",
-            listener("127.0.0.1:0")
-        );
+        let text =
+            format!("{}[upstream.app]\nservers = ['{port}']\n{admin}", listener("127.0.0.1:0"));
         throughline::Config::parse(&text).unwrap()
     };
     let mut proxy = throughline::Proxy::start(config("")).unwrap();
     let places = [Port::reserve(), Port::reserve()];
     for place in &places {
-        proxy
-            .reload(config(&format!("[admin]\naddress = '{place}'")))
-            .unwrap();
+        proxy.reload(config(&format!("[admin]\naddress = '{place}'"))).unwrap();
         Client::connect(place.address()).fetch("/readyz");
     }
     proxy.reload(config("")).unwrap();
     assert_eq!(proxy.admin_address(), None);
     wait_until("both to close", || {
-        places
-            .iter()
-            .all(|it| TcpStream::connect(it.address()).is_err())
+        places.iter().all(|it| TcpStream::connect(it.address()).is_err())
     });
 }

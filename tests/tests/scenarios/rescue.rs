@@ -22,14 +22,7 @@ impl Jam {
         let holder = proxy.post("/hold");
         let held = backend.expect("POST /hold");
         let (clients, [head, ..]) = pipeline(&proxy, &backend, ["/head", "/b", "/c"]);
-        Self {
-            proxy,
-            backend,
-            clients,
-            head,
-            holder,
-            held,
-        }
+        Self { proxy, backend, clients, head, holder, held }
     }
 
     /// Frees the second connection, and sees those behind the head served there one by one.
@@ -44,9 +37,7 @@ impl Jam {
         }
         self.clients[1].expect_ok("/b");
         self.clients[2].expect_ok("/c");
-        wait_until("the rescue to be counted", || {
-            self.proxy.metric("rescues_total") > 0.0
-        });
+        wait_until("the rescue to be counted", || self.proxy.metric("rescues_total") > 0.0);
     }
 }
 
@@ -67,13 +58,7 @@ fn requests_behind_a_stalled_one_are_rescued_and_its_connection_closes_after_it(
 #[test]
 fn requests_behind_an_event_stream_are_rescued_and_the_stream_goes_on() {
     let mut jam = Jam::with_stall("1h");
-    jam.head.head(
-        200,
-        &[
-            "Content-Type: text/event-stream",
-            "Transfer-Encoding: chunked",
-        ],
-    );
+    jam.head.head(200, &["Content-Type: text/event-stream", "Transfer-Encoding: chunked"]);
     let response = jam.clients[0].expect_head(200);
     jam.expect_rescue();
 
@@ -91,10 +76,7 @@ fn requests_behind_a_large_response_are_rescued() {
 #[test]
 fn requests_behind_a_client_that_stops_reading_are_rescued() {
     let mut jam = Jam::with_stall("1h");
-    jam.head
-        .head(200, &["Transfer-Encoding: chunked"])
-        .send("10000000\r\n")
-        .flood("x");
+    jam.head.head(200, &["Transfer-Encoding: chunked"]).send("10000000\r\n").flood("x");
     jam.expect_rescue();
 }
 

@@ -15,9 +15,7 @@ fn relayed(bytes: &str) -> Message {
 #[test]
 fn a_response_keeps_its_status_fields_and_body() {
     let fields = "Set-Cookie: a=1\r\nx-lower: é\r\nSet-Cookie: b=2\r\n";
-    let response = relayed(&format!(
-        "HTTP/1.1 418 Short\r\n{fields}Content-Length: 3\r\n\r\ntea"
-    ));
+    let response = relayed(&format!("HTTP/1.1 418 Short\r\n{fields}Content-Length: 3\r\n\r\ntea"));
     assert_eq!(response.first_line(), "HTTP/1.1 418 Short");
     assert_eq!(response.spells(fields).lacks("Via").text(), "tea");
 }
@@ -53,12 +51,10 @@ fn a_date_is_added_only_where_there_is_none() {
 #[test]
 fn the_backends_hop_by_hop_fields_are_removed() {
     let fields = "Connection: close, X-Hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\n";
-    relayed(&format!(
-        "HTTP/1.1 200 OK\r\n{fields}Content-Length: 0\r\n\r\n"
-    ))
-    .lacks("Connection")
-    .lacks("X-Hop")
-    .lacks("Keep-Alive");
+    relayed(&format!("HTTP/1.1 200 OK\r\n{fields}Content-Length: 0\r\n\r\n"))
+        .lacks("Connection")
+        .lacks("X-Hop")
+        .lacks("Keep-Alive");
 }
 
 #[test]
@@ -70,19 +66,14 @@ fn a_chunked_response_keeps_its_trailers() {
     exchange.send("2;ext=1\r\nhi\r\n0\r\nChecksum: abc\r\n\r\n");
 
     assert_eq!(client.expect_ok("hi").trailers, ["Checksum: abc"]);
-    assert_eq!(
-        round_trip(&proxy, &backend, "/next").connection,
-        exchange.connection
-    );
+    assert_eq!(round_trip(&proxy, &backend, "/next").connection, exchange.connection);
 }
 
 #[test]
 fn a_response_to_head_keeps_its_length_and_has_no_body() {
     let (proxy, backend) = start("");
     let mut client = proxy.send(request("HEAD /", &[], ""));
-    backend
-        .expect("HEAD /")
-        .head(200, &["Content-Length: 1234"]);
+    backend.expect("HEAD /").head(200, &["Content-Length: 1234"]);
     client.expect_head(200).has("Content-Length", "1234");
 
     client.get("/next");
@@ -129,9 +120,7 @@ fn a_body_ended_by_close_is_chunked_and_the_client_stays() {
         let exchange = backend.expect("GET /");
         exchange.send(format!("HTTP/{version} 200 OK\r\n\r\nfirst"));
         let response = client.expect_head(200);
-        response
-            .spells("HTTP/1.1 200")
-            .has("Transfer-Encoding", "chunked");
+        response.spells("HTTP/1.1 200").has("Transfer-Encoding", "chunked");
         client.expect_piece(&response, "first");
 
         exchange.send("last").close();
@@ -173,9 +162,7 @@ fn a_bad_chunk_cuts_the_response_short() {
     let (proxy, backend) = start("");
     let mut client = proxy.get("/");
     let exchange = backend.expect("GET /");
-    exchange
-        .head(200, &["Transfer-Encoding: chunked"])
-        .send(chunk("good"));
+    exchange.head(200, &["Transfer-Encoding: chunked"]).send(chunk("good"));
     let response = client.expect_head(200);
     client.expect_piece(&response, "good");
 
@@ -204,9 +191,7 @@ fn bad_framing_gives_502_drops_the_connection_and_is_logged() {
 
         client.expect(502).mentions("Proxy-Status", "error=");
         exchange.expect_closed();
-        wait_until("a log line that names the server", || {
-            !logged_about(&backend).is_empty()
-        });
+        wait_until("a log line that names the server", || !logged_about(&backend).is_empty());
     }
 }
 
@@ -217,8 +202,6 @@ fn a_refused_connection_gives_502_and_the_client_stays() {
     let mut client = proxy.client();
     for _ in 0..2 {
         client.get("/");
-        client
-            .expect(502)
-            .mentions("Proxy-Status", "error=connection_refused");
+        client.expect(502).mentions("Proxy-Status", "error=connection_refused");
     }
 }

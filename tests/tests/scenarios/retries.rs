@@ -48,18 +48,12 @@ fn other_requests_are_not_resent() {
 
 #[test]
 fn retry_non_idempotent_resends_a_post() {
-    assert_resent(
-        "retry_non_idempotent = true",
-        &request("POST /", &[], "data"),
-    );
+    assert_resent("retry_non_idempotent = true", &request("POST /", &[], "data"));
 }
 
 #[test]
 fn a_body_that_is_no_longer_held_is_not_resent() {
-    assert_not_resent(
-        "request_buffer = '1KiB'",
-        &request("PUT /", &[], &numbered_text(200_000)),
-    );
+    assert_not_resent("request_buffer = '1KiB'", &request("PUT /", &[], &numbered_text(200_000)));
 }
 
 #[test]
@@ -73,12 +67,7 @@ fn a_safe_rule_lets_a_post_be_resent() {
 #[test]
 fn a_non_idempotent_rule_keeps_a_get_from_being_resent_however_it_is_spelt() {
     let rule = "non_idempotent = [{ method = 'GET', starts_with = '/forum?post' }]";
-    for target in [
-        "/forum?post=1",
-        "/%66orum?post",
-        "/x/../forum?post",
-        "//forum?post",
-    ] {
+    for target in ["/forum?post=1", "/%66orum?post", "/x/../forum?post", "//forum?post"] {
         assert_not_resent(rule, &get(target));
     }
     assert_resent(rule, &get("/forum?read"));
@@ -105,12 +94,7 @@ fn a_request_is_resent_at_most_retries_times() {
 
 #[test]
 fn a_retry_goes_to_another_server() {
-    for balance in [
-        "'least_loaded'",
-        "'round_robin'",
-        "'latency'",
-        "{ hash = 'path' }",
-    ] {
+    for balance in ["'least_loaded'", "'round_robin'", "'latency'", "{ hash = 'path' }"] {
         let backends = [Backend::start(), Backend::start()];
         let setup = Setup::before(&[&backends[0], &backends[1]]);
         let proxy = setup.start(&format!("balance = {balance}"));
@@ -154,10 +138,8 @@ fn responses_that_were_whole_before_a_close_are_delivered() {
 
 #[test]
 fn a_small_response_cut_short_is_resent() {
-    for part in [
-        "HTTP/1.1 200 OK\r\nContent-Le",
-        "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nha",
-    ] {
+    for part in ["HTTP/1.1 200 OK\r\nContent-Le", "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nha"]
+    {
         let (proxy, backend) = start("pipeline_stall = '1h'");
         let mut client = proxy.get("/");
         let lost = backend.expect("GET /");
@@ -188,9 +170,7 @@ fn a_servers_error_response_is_relayed_and_not_retried() {
     let (proxy, backend) = start("");
     for status in [500, 502, 503, 504] {
         let mut client = proxy.get("/");
-        backend
-            .expect("GET /")
-            .reply(status, &[], "the server's own");
+        backend.expect("GET /").reply(status, &[], "the server's own");
         assert_eq!(client.expect(status).text(), "the server's own");
     }
 }

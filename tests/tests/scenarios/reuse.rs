@@ -54,11 +54,7 @@ fn an_unlisted_servers_connection_is_closed_where_a_stray_body_may_follow() {
 #[test]
 fn an_unlisted_servers_connection_outlives_a_204_or_304_that_declares_no_body() {
     let (proxy, backend) = start("");
-    for (status, field) in [
-        (204, "Content-Length: 0"),
-        (204, "Name: a"),
-        (304, "ETag: \"a\""),
-    ] {
+    for (status, field) in [(204, "Content-Length: 0"), (204, "Name: a"), (304, "ETag: \"a\"")] {
         bodiless(&proxy, &backend, request("GET /", &[], ""), status, field);
     }
     assert_eq!(round_trip(&proxy, &backend, "/next").connection, 0);
@@ -68,13 +64,7 @@ fn an_unlisted_servers_connection_outlives_a_204_or_304_that_declares_no_body() 
 fn a_listed_servers_connection_outlives_head_and_304() {
     let (proxy, backend) = start_before(NGINX, "");
     for (line, status) in [("HEAD /", 200), ("GET /", 304)] {
-        bodiless(
-            &proxy,
-            &backend,
-            request(line, &[], ""),
-            status,
-            "Content-Length: 5",
-        );
+        bodiless(&proxy, &backend, request(line, &[], ""), status, "Content-Length: 5");
     }
     assert_eq!(round_trip(&proxy, &backend, "/next").connection, 0);
 }

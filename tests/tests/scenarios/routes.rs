@@ -19,10 +19,7 @@ impl Fork {
              [[route]]\n{conditions}\nupstream = 'app'
              [[route]]\nupstream = 'rest'"
         );
-        Self {
-            proxy: Proxy::before(&matched, &settings),
-            _origins: [matched, rest],
-        }
+        Self { proxy: Proxy::before(&matched, &settings), _origins: [matched, rest] }
     }
 
     #[track_caller]
@@ -90,26 +87,14 @@ fn every_condition_of_a_route_must_hold() {
     assert_eq!(fork.ask("a.test", "/api"), "matched /api");
     assert_eq!(fork.ask("b.test", "/api"), "rest /api");
     assert_eq!(fork.ask("a.test", "/other"), "rest /other");
-    fork.proxy
-        .send(request("DELETE /api", &[], ""))
-        .expect_ok("rest /api");
+    fork.proxy.send(request("DELETE /api", &[], "")).expect_ok("rest /api");
 }
 
 #[test]
 fn a_disguised_path_is_matched_and_forwarded_in_its_normal_form() {
     let fork = Fork::on("prefix = '/admin'");
-    for path in [
-        "/x/../admin",
-        "/%61dmin",
-        "//admin",
-        "/./admin",
-        "/x/%2e%2E/admin",
-        "/../admin",
-    ] {
-        assert_eq!(
-            fork.ask("a.test", &format!("{path}?a=/../b")),
-            "matched /admin?a=/../b"
-        );
+    for path in ["/x/../admin", "/%61dmin", "//admin", "/./admin", "/x/%2e%2E/admin", "/../admin"] {
+        assert_eq!(fork.ask("a.test", &format!("{path}?a=/../b")), "matched /admin?a=/../b");
     }
     assert_eq!(fork.ask("a.test", "/admin/../public"), "rest /public");
 }

@@ -101,9 +101,7 @@ pub(crate) fn pipeline<const N: usize>(
 ) -> ([Client; N], [Exchange; N]) {
     let clients = release_together(proxy, backend, targets.map(get));
     let exchanges = targets.map(|target| backend.expect(&format!("GET {target}")));
-    let shared = exchanges
-        .iter()
-        .all(|exchange| exchange.connection == exchanges[0].connection);
+    let shared = exchanges.iter().all(|exchange| exchange.connection == exchanges[0].connection);
     assert!(shared, "not on one connection: {exchanges:?}");
     (clients, exchanges)
 }
@@ -153,11 +151,7 @@ pub(crate) fn expect_silence(proxy: &Proxy, backend: &Backend) {
 #[track_caller]
 pub(crate) fn expect_refusal(client: &mut Client, status: u16) {
     let text = client.expect(status).text();
-    assert_eq!(
-        text.trim().lines().count(),
-        1,
-        "not a one-line cause: {text:?}"
-    );
+    assert_eq!(text.trim().lines().count(), 1, "not a one-line cause: {text:?}");
     client.expect_closed();
 }
 
@@ -166,10 +160,7 @@ pub(crate) fn expect_refusal(client: &mut Client, status: u16) {
 pub(crate) fn assert_refused<R: AsRef<[u8]>>(settings: &str, status: u16, requests: &[R]) {
     let (proxy, backend) = start(settings);
     for request in requests {
-        println!(
-            "sending {:.200}",
-            request.as_ref().escape_ascii().to_string()
-        );
+        println!("sending {:.200}", request.as_ref().escape_ascii().to_string());
         expect_refusal(&mut proxy.send(request), status);
     }
     proxy.await_metric("refusals_total", requests.len());
@@ -188,9 +179,7 @@ pub(crate) fn draining(proxy: Proxy, meanwhile: impl FnOnce()) {
 
 /// `length` bytes of text in which a lost, repeated or misplaced stretch shows.
 pub(crate) fn numbered_text(length: usize) -> String {
-    let mut text: String = (0..length / 64 + 1)
-        .map(|line| format!("{line:063}\n"))
-        .collect();
+    let mut text: String = (0..length / 64 + 1).map(|line| format!("{line:063}\n")).collect();
     text.truncate(length);
     text
 }

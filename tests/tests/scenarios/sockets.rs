@@ -32,10 +32,7 @@ fn a_server_may_be_a_unix_socket() {
 #[test]
 fn a_missing_unix_socket_gives_502() {
     let directory = tempfile::tempdir().unwrap();
-    let proxy = Proxy::before(
-        &format!("unix:{}/absent.sock", directory.path().display()),
-        "",
-    );
+    let proxy = Proxy::before(&format!("unix:{}/absent.sock", directory.path().display()), "");
     proxy.get("/").expect(502);
 }
 
@@ -44,11 +41,8 @@ fn workers_share_a_unix_listener_that_a_second_proxy_cannot_take_but_a_later_one
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("proxy.sock");
     let origin = Origin::echoing();
-    let setup = || {
-        Setup::before(&[&origin])
-            .workers(2)
-            .listen_on(format!("unix:{}", path.display()))
-    };
+    let setup =
+        || Setup::before(&[&origin]).workers(2).listen_on(format!("unix:{}", path.display()));
     for _ in 0..2 {
         let proxy = setup().start("");
         let error = setup().try_start("").err().expect("the second proxy fails");
@@ -80,10 +74,7 @@ fn a_server_may_be_given_as_a_url() {
 #[test]
 fn a_name_that_does_not_resolve_is_a_down_server() {
     let proxy = Proxy::before(&NOWHERE, "");
-    proxy
-        .get("/")
-        .expect(503)
-        .mentions("Proxy-Status", "error=");
+    proxy.get("/").expect(503).mentions("Proxy-Status", "error=");
 }
 
 #[test]
@@ -116,10 +107,7 @@ fn a_second_proxy_on_the_same_port_fails_and_takes_no_traffic() {
     let (first, second) = (Origin::named("first"), Origin::named("second"));
     let proxy = Setup::before(&[&first]).workers(2).start("");
 
-    let outcome = Setup::before(&[&second])
-        .workers(2)
-        .listen_on(proxy.address())
-        .try_start("");
+    let outcome = Setup::before(&[&second]).workers(2).listen_on(proxy.address()).try_start("");
 
     let error = outcome.err().expect("the second proxy fails");
     assert!(error.contains(&proxy.address().to_string()), "{error}");

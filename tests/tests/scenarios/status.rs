@@ -118,9 +118,7 @@ fn a_down_server_says_how_it_is_down() {
 #[test]
 fn readiness_fails_as_soon_as_a_shutdown_begins() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .runtime("drain_timeout = '1h'")
-        .start("");
+    let proxy = Setup::before(&[&backend]).runtime("drain_timeout = '1h'").start("");
     assert_eq!(proxy.admin("/readyz").status(), 200);
     let (admin, mut client) = (proxy.admin_address(), proxy.get("/"));
     let exchange = backend.expect("GET /");

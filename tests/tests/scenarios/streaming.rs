@@ -11,13 +11,7 @@ fn the_head_and_each_piece_of_a_stream_go_out_at_once() {
     let (proxy, backend) = start("pipeline_stall = '1h'");
     let mut client = proxy.get("/events");
     let stream = backend.expect("GET /events");
-    stream.head(
-        200,
-        &[
-            "Content-Type: text/event-stream",
-            "Transfer-Encoding: chunked",
-        ],
-    );
+    stream.head(200, &["Content-Type: text/event-stream", "Transfer-Encoding: chunked"]);
     let response = client.expect_head(200);
 
     for event in ["data: 1\n\n", "data: 2\n\n"] {
@@ -32,10 +26,7 @@ fn the_head_and_each_piece_of_a_stream_go_out_at_once() {
 fn a_response_with_a_large_length_streams_at_once() {
     let (proxy, backend) = start("pipeline_stall = '1h'");
     let mut client = proxy.get("/");
-    backend
-        .expect("GET /")
-        .head(200, &["Content-Length: 65537"])
-        .send("first");
+    backend.expect("GET /").head(200, &["Content-Length: 65537"]).send("first");
     let response = client.expect_head(200);
     client.expect_piece(&response, "first");
 }
@@ -106,27 +97,19 @@ fn both_bodies_flow_at_once() {
     exchange.send(chunk(""));
     client.finish(response);
 
-    assert_eq!(
-        round_trip(&proxy, &backend, "/next").connection,
-        exchange.connection
-    );
+    assert_eq!(round_trip(&proxy, &backend, "/next").connection, exchange.connection);
 }
 
 #[test]
 fn large_bodies_arrive_intact() {
     let (proxy, backend) = start("");
     let data = numbered_text(3_000_001);
-    let pieces = (0..data.len())
-        .step_by(70_001)
-        .map(|at| &data[at..data.len().min(at + 70_001)]);
+    let pieces = (0..data.len()).step_by(70_001).map(|at| &data[at..data.len().min(at + 70_001)]);
     let chunked = pieces.chain([""]).map(chunk).collect::<String>();
     let length = format!("Content-Length: {}", data.len());
 
     let mut client = proxy.client();
-    for (field, framed) in [
-        (length.as_str(), &data),
-        ("Transfer-Encoding: chunked", &chunked),
-    ] {
+    for (field, framed) in [(length.as_str(), &data), ("Transfer-Encoding: chunked", &chunked)] {
         thread::scope(|scope| {
             scope.spawn(|| {
                 client.send(request("PUT /", &[field], "") + framed);
@@ -187,10 +170,7 @@ fn an_early_answer_reaches_a_client_that_is_still_uploading() {
 fn endless_interim_responses_to_a_client_that_does_not_read_meet_back_pressure() {
     let (proxy, backend) = start("");
     let mut client = proxy.get("/");
-    let hint = format!(
-        "HTTP/1.1 103 Early Hints\r\nLink: </{}>\r\n\r\n",
-        "x".repeat(4000)
-    );
+    let hint = format!("HTTP/1.1 103 Early Hints\r\nLink: </{}>\r\n\r\n", "x".repeat(4000));
     backend.expect("GET /").flood(&hint);
     client.expect(103);
 }

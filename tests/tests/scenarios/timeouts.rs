@@ -69,14 +69,10 @@ fn a_client_that_waits_for_its_response_is_neither_idle_nor_slow() {
 #[test]
 fn a_body_that_stops_times_out() {
     let (proxy, backend) = start("[limits]\nbody_timeout = '100ms'");
-    for (framing, part) in [
-        ("Content-Length: 9", "half"),
-        ("Transfer-Encoding: chunked", "9\r\nha"),
-    ] {
-        expect_refusal(
-            &mut proxy.send(request("POST /", &[framing], "") + part),
-            408,
-        );
+    for (framing, part) in
+        [("Content-Length: 9", "half"), ("Transfer-Encoding: chunked", "9\r\nha")]
+    {
+        expect_refusal(&mut proxy.send(request("POST /", &[framing], "") + part), 408);
     }
     assert_eq!(backend.accepted(), 0);
 }
@@ -118,10 +114,7 @@ fn a_client_that_never_reads_is_closed() {
 #[test]
 fn a_silent_server_gives_504_and_the_request_is_not_resent() {
     let (proxy, backend) = start("forward_timeout = '200ms'");
-    proxy
-        .get("/")
-        .expect(504)
-        .mentions("Proxy-Status", "timeout");
+    proxy.get("/").expect(504).mentions("Proxy-Status", "timeout");
 
     // A stalled machine may have let the time run out before the request was written.
     if let Some(exchange) = backend.poll() {
@@ -171,8 +164,5 @@ fn a_server_that_never_completes_the_handshake_times_out() {
     let _fills_the_backlog = Client::connect(port.address());
 
     let proxy = Proxy::before(&port, "connect_timeout = '100ms'");
-    proxy
-        .get("/")
-        .expect(504)
-        .mentions("Proxy-Status", "error=connection_timeout");
+    proxy.get("/").expect(504).mentions("Proxy-Status", "error=connection_timeout");
 }

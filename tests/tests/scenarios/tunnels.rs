@@ -8,11 +8,7 @@ const SWITCH: &str = "HTTP/1.1 101 Switching Protocols\r\n\
     Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: proof\r\n\r\n";
 
 fn handshake() -> String {
-    request(
-        "GET /socket",
-        &["Connection: keep-alive, Upgrade", "Upgrade: websocket"],
-        "",
-    )
+    request("GET /socket", &["Connection: keep-alive, Upgrade", "Upgrade: websocket"], "")
 }
 
 pub(crate) fn tunnel(proxy: &Proxy, backend: &Backend) -> (Client, Exchange) {
@@ -28,9 +24,7 @@ fn a_websocket_is_tunnelled_after_101() {
     let (proxy, backend) = start("");
     let mut client = proxy.send(handshake());
     let server = backend.expect_head("GET /socket");
-    server
-        .has("Upgrade", "websocket")
-        .mentions("Connection", "upgrade");
+    server.has("Upgrade", "websocket").mentions("Connection", "upgrade");
     server.send(SWITCH.to_owned() + "greeting");
 
     client
@@ -79,10 +73,7 @@ fn a_tunnel_leaves_the_pool_and_its_limit() {
     let (proxy, backend) = start(ONE_PIPELINE);
     let (mut client, server) = tunnel(&proxy, &backend);
 
-    assert_ne!(
-        round_trip(&proxy, &backend, "/other").connection,
-        server.connection
-    );
+    assert_ne!(round_trip(&proxy, &backend, "/other").connection, server.connection);
 
     client.send("still here");
     server.expect_piece("still here");
@@ -132,10 +123,7 @@ fn an_authenticated_connection_belongs_to_its_client_and_closes_with_it() {
         login.ok("welcome");
         owner.expect_ok("welcome");
 
-        assert_ne!(
-            round_trip(&proxy, &backend, "/stranger").connection,
-            login.connection
-        );
+        assert_ne!(round_trip(&proxy, &backend, "/stranger").connection, login.connection);
 
         owner.get("/private");
         let private = backend.expect("GET /private");
@@ -151,10 +139,6 @@ fn an_authenticated_connection_belongs_to_its_client_and_closes_with_it() {
 #[test]
 fn other_credentials_share_connections() {
     let (proxy, backend) = start("");
-    forwarded(
-        &proxy,
-        &backend,
-        request("GET /", &["Authorization: Bearer NTLM"], ""),
-    );
+    forwarded(&proxy, &backend, request("GET /", &["Authorization: Bearer NTLM"], ""));
     assert_eq!(round_trip(&proxy, &backend, "/stranger").connection, 0);
 }

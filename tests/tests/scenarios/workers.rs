@@ -51,9 +51,7 @@ fn workers_take_turns_with_a_single_connection_and_nobody_starves() {
 #[test]
 fn an_idle_worker_gives_up_the_only_connection() {
     let origin = Origin::echoing();
-    let proxy = Setup::before(&[&origin])
-        .workers(2)
-        .start("max_connections = 1");
+    let proxy = Setup::before(&[&origin]).workers(2).start("max_connections = 1");
     for _ in 0..30 {
         proxy.get("/").expect_ok("/");
     }

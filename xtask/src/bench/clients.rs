@@ -209,12 +209,7 @@ impl Client {
         stream.set_nonblocking(true)?;
         let mut stream = TcpStream::from_std(stream);
         (poll.registry()).register(&mut stream, Token(index), Interest::READABLE)?;
-        Ok(Self {
-            stream,
-            buffer: Box::new([0; 1024]),
-            filled: 0,
-            waiting: None,
-        })
+        Ok(Self { stream, buffer: Box::new([0; 1024]), filled: 0, waiting: None })
     }
 }
 
@@ -282,10 +277,7 @@ mod tests {
 
     #[test]
     fn p99_is_the_nearest_rank() {
-        assert_eq!(
-            percentile_99(&mut Vec::from_iter((1..=200).rev())),
-            Some(198)
-        );
+        assert_eq!(percentile_99(&mut Vec::from_iter((1..=200).rev())), Some(198));
         assert_eq!(percentile_99(&mut []), None);
     }
 }

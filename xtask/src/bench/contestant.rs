@@ -106,9 +106,8 @@ pub(super) fn start_haproxy(scenario: &Scenario, origin: SocketAddr, rig: &Rig) 
     let address = site.address;
     let slots = scenario.client_slots();
     let certificate = rig.certificate_for(scenario);
-    let tls = certificate.map_or_else(String::new, |it| {
-        format!("ssl crt {:?} alpn h2,http/1.1", it.chain())
-    });
+    let tls = certificate
+        .map_or_else(String::new, |it| format!("ssl crt {:?} alpn h2,http/1.1", it.chain()));
     // HTTP/2 does not work with buffers smaller than a frame.
     let buffer = match scenario.tls {
         Some(Manner::Http2(_)) => buffer_size(scenario).max(16_384),
@@ -164,9 +163,7 @@ pub(super) fn start_throughline(
         .chain(options.settings.iter().map(String::as_str))
         .chain(log.as_deref())
         .collect();
-    let tls = rig
-        .certificate_for(scenario)
-        .map_or_else(String::new, Certificate::setting);
+    let tls = rig.certificate_for(scenario).map_or_else(String::new, Certificate::setting);
     let Some(wrapper) = &options.wrap else {
         return Proxy::launch_with(
             &tls,

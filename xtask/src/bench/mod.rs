@@ -139,19 +139,14 @@ impl Options {
                 _ => vec![None],
             };
             let several = binaries.len() > 1;
-            entrants.extend(
-                binaries
-                    .into_iter()
-                    .zip(1..)
-                    .map(|(binary, number)| Entrant {
-                        contestant,
-                        name: match several {
-                            true => format!("{contestant}{number}"),
-                            false => contestant.to_string(),
-                        },
-                        binary,
-                    }),
-            );
+            entrants.extend(binaries.into_iter().zip(1..).map(|(binary, number)| Entrant {
+                contestant,
+                name: match several {
+                    true => format!("{contestant}{number}"),
+                    false => contestant.to_string(),
+                },
+                binary,
+            }));
         }
         Ok(entrants)
     }

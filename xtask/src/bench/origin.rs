@@ -26,11 +26,7 @@ impl Origin {
     pub(super) fn start(scenario: &Scenario, rig: &Rig) -> Result<Self> {
         let site = Site::new()?;
         let server = match scenario.work {
-            Work::File {
-                bytes,
-                origin_closes,
-                ..
-            } => {
+            Work::File { bytes, origin_closes, .. } => {
                 site.scratch.write(&PATH[1..], "x".repeat(bytes))?;
                 let slots = scenario.client_slots();
                 let config = nginx::Config {
@@ -51,11 +47,7 @@ impl Origin {
         // After one request the origin has opened all that it keeps open.
         http::get(server.address, PATH)?;
         let pids = server.pids()?;
-        Ok(Self {
-            server,
-            idle_descriptors: procfs::descriptors(&pids)?,
-            pids,
-        })
+        Ok(Self { server, idle_descriptors: procfs::descriptors(&pids)?, pids })
     }
 
     /// Runs `load`, and returns with its result the most connections that the origin held from

@@ -109,9 +109,7 @@ fn table(rows: &[Row]) {
     };
     let mut columns = vec![column("Contestant", &|row| Some(row.entrant.name.clone()))];
     for figure in figures {
-        columns.push(column(figure.name(), &|row| {
-            Some(figure.format(row.summary(figure)?))
-        }));
+        columns.push(column(figure.name(), &|row| Some(figure.format(row.summary(figure)?))));
         if figure == Figure::Rate {
             columns.push(column("Range", &|row| {
                 let (low, high) = row.range(figure)?;

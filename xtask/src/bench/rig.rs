@@ -44,13 +44,7 @@ impl Rig {
         let mut cores = CpuSet::new();
         cores.set(origin_core);
         sched_setaffinity(None, &cores)?;
-        Ok(Self {
-            proxy_core,
-            origin_core,
-            application,
-            certificate,
-            _scratch: scratch,
-        })
+        Ok(Self { proxy_core, origin_core, application, certificate, _scratch: scratch })
     }
 
     /// `None` if the scenario is not over TLS.

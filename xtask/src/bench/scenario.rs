@@ -48,24 +48,13 @@ pub(super) enum Work {
 
 pub(super) const SCENARIOS: &[Scenario] = &[
     FILE,
-    Scenario {
-        name: "file-4096",
-        clients: 4096,
-        ..FILE
-    },
+    Scenario { name: "file-4096", clients: 4096, ..FILE },
     ONE_CONNECTION,
-    Scenario {
-        name: "one-connection-4096",
-        clients: 4096,
-        ..ONE_CONNECTION
-    },
+    Scenario { name: "one-connection-4096", clients: 4096, ..ONE_CONNECTION },
     Scenario {
         name: "app-10ms",
         title: "an application that takes 10 ms a request",
-        work: Work::Application {
-            delay: Duration::from_millis(10),
-            slow: None,
-        },
+        work: Work::Application { delay: Duration::from_millis(10), slow: None },
         clients: 128,
         targets: &[Ratio(Rate, 0.95), FEW_DUPLICATES, NO_ERRORS],
         ..SLOW_PATH
@@ -89,11 +78,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
     Scenario {
         name: "closing-origin",
         title: "a 3-byte file from nginx at its default `keepalive_requests`, from a cold start",
-        work: Work::File {
-            bytes: 3,
-            origin_closes: true,
-            cold: true,
-        },
+        work: Work::File { bytes: 3, origin_closes: true, cold: true },
         clients: 4096,
         contestants: &[Nginx, Haproxy, Throughline],
         targets: &[AtMost(BackendConnections, 64.0), NO_ERRORS],
@@ -128,11 +113,7 @@ pub(super) const SCENARIOS: &[Scenario] = &[
 const FILE: Scenario = Scenario {
     name: "file-256",
     title: "a 3-byte file",
-    work: Work::File {
-        bytes: 3,
-        origin_closes: false,
-        cold: false,
-    },
+    work: Work::File { bytes: 3, origin_closes: false, cold: false },
     clients: 256,
     tls: None,
     contestants: Contestant::ALL,
@@ -172,31 +153,20 @@ const TLS: Scenario = Scenario {
 const SLOW_PATH: Scenario = Scenario {
     name: "slow-path",
     title: "32 clients on an instant path beside 16 on a 200 ms path, counting the fast requests",
-    work: Work::Application {
-        delay: Duration::ZERO,
-        slow: Some(Slow::Clients(16)),
-    },
+    work: Work::Application { delay: Duration::ZERO, slow: Some(Slow::Clients(16)) },
     clients: 48,
     tls: None,
     contestants: Contestant::ALL,
     max_connections: None,
     settings: &[r#"pipeline = "on""#],
     access_log: None,
-    targets: &[
-        Ratio(Rate, 0.95),
-        Ratio(P99, 1.5),
-        FEW_DUPLICATES,
-        NO_ERRORS,
-    ],
+    targets: &[Ratio(Rate, 0.95), Ratio(P99, 1.5), FEW_DUPLICATES, NO_ERRORS],
 };
 
 const SLOW_ONE_IN_100: Scenario = Scenario {
     name: "slow-1-in-100",
     title: "1 request in 100 on a single path takes 200 ms, counting the fast requests",
-    work: Work::Application {
-        delay: Duration::ZERO,
-        slow: Some(Slow::OneIn(100)),
-    },
+    work: Work::Application { delay: Duration::ZERO, slow: Some(Slow::OneIn(100)) },
     ..SLOW_PATH
 };
 

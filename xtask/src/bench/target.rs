@@ -70,11 +70,8 @@ mod tests {
     use super::super::contestant::{Contestant, Entrant};
     use super::*;
 
-    static ENTRANT: Entrant = Entrant {
-        contestant: Contestant::Nginx,
-        name: String::new(),
-        binary: None,
-    };
+    static ENTRANT: Entrant =
+        Entrant { contestant: Contestant::Nginx, name: String::new(), binary: None };
 
     fn row(figure: Figure, values: &[f64]) -> Row<'static> {
         let mut row = Row::new(&ENTRANT);

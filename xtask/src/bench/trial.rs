@@ -40,13 +40,7 @@ pub(super) fn run(
             Front::Throughline(proxy?)
         }
     };
-    let trial = Trial {
-        scenario,
-        rig,
-        origin: &origin,
-        front: &front,
-        length: options.length(),
-    };
+    let trial = Trial { scenario, rig, origin: &origin, front: &front, length: options.length() };
     let sample = match scenario.work {
         Work::File { cold, .. } => trial.fetch_file(cold),
         Work::Application { delay, slow } => trial.call_application(delay, slow),

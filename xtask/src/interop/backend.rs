@@ -197,12 +197,7 @@ fn start_node(site: Site) -> Result<Server> {
 fn start_gunicorn(site: Site, worker: &[&str]) -> Result<Server> {
     site.scratch.write("app.py", PYTHON_APP)?;
     let bind = format!("--bind={}", site.address);
-    site.start(
-        tool::GUNICORN
-            .command()?
-            .args(worker)
-            .args([&bind, "app:wsgi"]),
-    )
+    site.start(tool::GUNICORN.command()?.args(worker).args([&bind, "app:wsgi"]))
 }
 
 fn start_uvicorn(site: Site, parser: &str) -> Result<Server> {

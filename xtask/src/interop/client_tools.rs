@@ -19,35 +19,19 @@ pub(super) fn curl(lab: &Lab) -> Result<Outcome> {
         let curl = |arguments: &[&str]| {
             let mut curl = tool::CURL.command()?;
             curl.args(["--disable", "--silent", "--show-error", "--fail"]);
-            tool::output(
-                curl.args(["--noproxy", "*", "--max-time", "20"])
-                    .args(arguments),
-            )
+            tool::output(curl.args(["--noproxy", "*", "--max-time", "20"]).args(arguments))
         };
         let url = proxy.url(&format!("/{name}"));
         let reused = curl(&["--write-out", "%{num_connects}", &url, &url])?;
-        ensure!(
-            reused == format!("{text}1{text}0"),
-            "two GETs gave {reused:?}"
-        );
-        ensure!(
-            curl(&["--http1.0", &url])? == text,
-            "HTTP/1.0 gave another body"
-        );
-        ensure!(
-            curl(&["--range", "2-5", &url])? == text[2..6],
-            "a range gave other bytes"
-        );
+        ensure!(reused == format!("{text}1{text}0"), "two GETs gave {reused:?}");
+        ensure!(curl(&["--http1.0", &url])? == text, "HTTP/1.0 gave another body");
+        ensure!(curl(&["--range", "2-5", &url])? == text[2..6], "a range gave other bytes");
         let head = curl(&["--head", &url])?;
         let length = format!("content-length: {}\r\n", text.len());
         ensure!(head.to_lowercase().contains(&length), "HEAD gave {head:?}");
 
         let url = proxy.url("/app/echo?id=curl");
-        for field in [
-            "Expect:",
-            "Expect: 100-continue",
-            "Transfer-Encoding: chunked",
-        ] {
+        for field in ["Expect:", "Expect: 100-continue", "Transfer-Encoding: chunked"] {
             let echo = curl(&["--data-binary", &data, "--header", field, &url])?;
             ensure!(echo == upload, "an upload with {field:?} came back changed");
         }
@@ -60,11 +44,7 @@ pub(super) fn ab(lab: &Lab) -> Result<Outcome> {
     before_nginx(lab, |proxy| {
         let arguments = ["-k", "-c", "32", "-n", REQUESTS, &first_file(proxy)];
         let report = tool::output(tool::AB.command()?.args(arguments))?;
-        let figure = |name| {
-            report
-                .lines()
-                .find_map(|line| Some(line.strip_prefix(name)?.trim()))
-        };
+        let figure = |name| report.lines().find_map(|line| Some(line.strip_prefix(name)?.trim()));
         ensure!(
             figure("Complete requests:") == Some(REQUESTS)
                 && figure("Keep-Alive requests:") == Some(REQUESTS)
@@ -79,18 +59,14 @@ pub(super) fn ab(lab: &Lab) -> Result<Outcome> {
 pub(super) fn wrk(lab: &Lab) -> Result<Outcome> {
     before_nginx(lab, |proxy| {
         let tally = crate::wrk::run(&first_file(proxy), 128, Duration::from_secs(3))?;
-        ensure!(
-            tally.responses > 0 && tally.errors == 0,
-            "wrk saw {tally:?}"
-        );
+        ensure!(tally.responses > 0 && tally.errors == 0, "wrk saw {tally:?}");
         Ok(format!("{} requests", tally.responses))
     })
 }
 
 fn before_nginx(lab: &Lab, test: impl FnOnce(&Server) -> Result<String>) -> Result<Outcome> {
     let nginx = NGINX.start(lab)?;
-    lab.with_proxy(&[nginx.server.address], &[], |proxy| test(&proxy.server))
-        .map(Outcome::Passed)
+    lab.with_proxy(&[nginx.server.address], &[], |proxy| test(&proxy.server)).map(Outcome::Passed)
 }
 
 fn first_file(proxy: &Server) -> String {

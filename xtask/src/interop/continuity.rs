@@ -26,10 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// `fields` are sent with each of wrk's requests.
 pub(super) fn reloads(lab: &Lab, fields: &[&str]) -> Result<Outcome> {
     let (origins, echo) = ([NGINX.start(lab)?, NGINX.start(lab)?], start_echo()?);
-    let ([one, two], extra) = (
-        origins.each_ref().map(|it| it.server.address),
-        free_address()?,
-    );
+    let ([one, two], extra) = (origins.each_ref().map(|it| it.server.address), free_address()?);
     let routes = format!(
         "[upstream.echo]\nservers = ['{echo}']\n\
          [[route]]\nprefix = '/socket'\nupstream = 'echo'\n[[route]]\nupstream = 'app'"
@@ -87,9 +84,8 @@ pub(super) fn upgrades(lab: &Lab, fields: &[&str]) -> Result<Outcome> {
 /// Makes `changes` while wrk runs, and gives the number of responses if all were good.
 fn under_load(proxy: &Proxy, fields: &[&str], changes: impl FnOnce() -> Result<()>) -> Result<u64> {
     let url = proxy.server.url(&format!("/{}", file(0).0));
-    let tally = wrk::during(&url, CLIENTS, fields, || {
-        await_traffic(proxy).and_then(|()| changes())
-    })?;
+    let tally =
+        wrk::during(&url, CLIENTS, fields, || await_traffic(proxy).and_then(|()| changes()))?;
     ensure!(tally.errors == 0, "wrk saw {tally:?}");
     Ok(tally.responses)
 }
@@ -114,29 +110,18 @@ impl WebSocket {
     fn open(address: SocketAddr) -> Result<Self> {
         let mut stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(PATIENCE))?;
-        let fields = [
-            "Connection: Upgrade",
-            "Upgrade: websocket",
-            "Sec-WebSocket-Version: 13",
-            Self::KEY,
-        ];
+        let fields =
+            ["Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13", Self::KEY];
         stream.write_all(http::request("GET", "/socket", &fields, "").as_bytes())?;
         let mut reader = BufReader::new(stream);
         let head = read_head(&mut reader);
-        ensure!(
-            head.iter().any(|line| line == Self::ACCEPT),
-            "the handshake got {head:?}"
-        );
+        ensure!(head.iter().any(|line| line == Self::ACCEPT), "the handshake got {head:?}");
         Ok(Self(reader))
     }
 
     /// Sends a short text frame, which must come back as it is.
     fn exchange(&mut self, text: &str) -> Result<()> {
-        let frame = [
-            &[0x81, 0x80 | text.len() as u8, 0, 0, 0, 0],
-            text.as_bytes(),
-        ]
-        .concat();
+        let frame = [&[0x81, 0x80 | text.len() as u8, 0, 0, 0, 0], text.as_bytes()].concat();
         self.0.get_mut().write_all(&frame)?;
         let mut echo = vec![0; frame.len()];
         self.0.read_exact(&mut echo)?;

@@ -39,11 +39,8 @@ impl Exchange {
     pub(super) fn careless(id: &str, raw: bool) -> [Self; 3] {
         let handler = if raw { "raw" } else { "careless" };
         let condition = format!("If-None-Match: \"{id}\"");
-        let cases: [(_, _, &[&str]); 3] = [
-            ("HEAD", 200, &[]),
-            ("GET", 204, &[]),
-            ("GET", 304, &[&condition]),
-        ];
+        let cases: [(_, _, &[&str]); 3] =
+            [("HEAD", 200, &[]), ("GET", 204, &[]), ("GET", 304, &[&condition])];
         cases.map(|(method, status, fields)| {
             let target = format!("/app/{handler}?id={id}&status={status}");
             Self::bodiless(http::request(method, &target, fields, ""), status, id)
@@ -106,19 +103,11 @@ impl Exchange {
         let body = format!("{id}\n").repeat(lines);
         let upload = if method == "POST" { &body } else { "" };
         let request = http::request(method, &target, &[], upload);
-        Self {
-            body,
-            ..Self::bodiless(request, 200, id)
-        }
+        Self { body, ..Self::bodiless(request, 200, id) }
     }
 
     fn bodiless(request: String, status: u16, id: &str) -> Self {
-        Self {
-            request,
-            status,
-            mark: Some(("ETag", format!("\"{id}\""))),
-            body: String::new(),
-        }
+        Self { request, status, mark: Some(("ETag", format!("\"{id}\""))), body: String::new() }
     }
 
     fn file(method: &str, number: usize) -> Self {

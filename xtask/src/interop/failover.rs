@@ -87,9 +87,8 @@ impl Traffic {
                 self.ended.store(true, Relaxed);
                 posts
             };
-            let clients: Vec<_> = (0..CLIENTS)
-                .map(|number| scope.spawn(move || client(number)))
-                .collect();
+            let clients: Vec<_> =
+                (0..CLIENTS).map(|number| scope.spawn(move || client(number))).collect();
             let outcome = events();
             self.ended.store(true, Relaxed);
             let mut all = Posts::default();
@@ -135,18 +134,14 @@ impl Traffic {
 
     fn wait_for_victims_share(&self) -> Result<()> {
         let counts = || [&self.from_victim, &self.responses].map(|it| it.load(Relaxed) as f64);
-        wait_for(
-            "a backend to get its share",
-            Duration::from_secs(60),
-            || {
-                let before = counts();
-                thread::sleep(Duration::from_secs(1));
-                let after = counts();
-                ensure!(!self.ended.load(Relaxed), "a client has failed");
-                let share = (after[0] - before[0]) / (after[1] - before[1]);
-                Ok((share >= RETURNED_SHARE).then_some(()))
-            },
-        )
+        wait_for("a backend to get its share", Duration::from_secs(60), || {
+            let before = counts();
+            thread::sleep(Duration::from_secs(1));
+            let after = counts();
+            ensure!(!self.ended.load(Relaxed), "a client has failed");
+            let share = (after[0] - before[0]) / (after[1] - before[1]);
+            Ok((share >= RETURNED_SHARE).then_some(()))
+        })
     }
 }
 
@@ -154,10 +149,7 @@ impl Posts {
     /// Compares what the clients saw with what the backends say that they executed.
     fn audit(&self, journal: &str) -> Result<()> {
         let mut executed = HashSet::new();
-        for id in journal
-            .lines()
-            .filter_map(|it| it.strip_prefix("executed "))
-        {
+        for id in journal.lines().filter_map(|it| it.strip_prefix("executed ")) {
             ensure!(executed.insert(id), "POST {id} was executed twice");
         }
         if let Some(id) = (self.answered.iter()).find(|id| !executed.contains(id.as_str())) {
@@ -176,10 +168,7 @@ mod tests {
 
     #[test]
     fn a_failed_post_may_have_run_once_or_never_but_not_twice() {
-        let posts = Posts {
-            answered: vec!["a".into()],
-            failed: vec!["b".into()],
-        };
+        let posts = Posts { answered: vec!["a".into()], failed: vec!["b".into()] };
         assert!(posts.audit("executed a\n").is_ok());
         assert!(posts.audit("executed a\nexecuted b\n").is_ok());
         assert!(posts.audit("executed b\nexecuted a\nexecuted b\n").is_err());

@@ -50,10 +50,7 @@ fn isolated(hosts: &Path) -> Result<Command> {
 pub(super) fn run_inside(lab: &Lab, hosts: &Path) -> Result<()> {
     let port = free_address()?.port();
     let [old, new] = [2, 3].map(|host| SocketAddr::from((Ipv4Addr::new(127, 0, 0, host), port)));
-    let _backends = [
-        lab.start_go_app(Site::at(old)?)?,
-        lab.start_go_app(Site::at(new)?)?,
-    ];
+    let _backends = [lab.start_go_app(Site::at(old)?)?, lab.start_go_app(Site::at(new)?)?];
     let point_at = |address: SocketAddr| fs::write(hosts, format!("{} {NAME}\n", address.ip()));
 
     point_at(old)?;

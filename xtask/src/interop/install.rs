@@ -16,21 +16,13 @@ use crate::{deb, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The proxy, and then its libraries.
-const CRATES: [&str; 4] = [
-    "throughline",
-    "throughline-simd",
-    "throughline-parser",
-    "throughline-lb",
-];
+const CRATES: [&str; 4] =
+    ["throughline", "throughline-simd", "throughline-parser", "throughline-lb"];
 
 pub(super) fn from_path(lab: &Lab) -> Result<Outcome> {
     let scratch = Scratch::new()?;
     let mut cargo = cargo_install(&scratch)?;
-    tool::output(
-        cargo
-            .arg("--path")
-            .arg(workspace::root().join("crates/proxy")),
-    )?;
+    tool::output(cargo.arg("--path").arg(workspace::root().join("crates/proxy")))?;
     try_out(lab, &scratch.path().join("bin/throughline"))
 }
 
@@ -42,10 +34,7 @@ pub(super) fn from_git(lab: &Lab) -> Result<Outcome> {
     else {
         return Ok(Outcome::Skipped("this is no git checkout".into()));
     };
-    let (repository, commit) = found
-        .trim()
-        .split_once('\n')
-        .context("git names no commit")?;
+    let (repository, commit) = found.trim().split_once('\n').context("git names no commit")?;
     let (scratch, url) = (Scratch::new()?, format!("file://{repository}"));
     tool::output(cargo_install(&scratch)?.args(["--git", &url, "--rev", commit, "throughline"]))?;
     try_out(lab, &scratch.path().join("bin/throughline"))
@@ -55,25 +44,11 @@ pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
     let scratch = Scratch::new()?;
     let mut package = workspace::cargo();
     // The installation below is the verification.
-    package.args([
-        "package",
-        "--locked",
-        "--allow-dirty",
-        "--no-verify",
-        "--target-dir",
-    ]);
-    tool::output(
-        package
-            .arg(scratch.path())
-            .args(CRATES.iter().flat_map(|name| ["-p", name])),
-    )?;
+    package.args(["package", "--locked", "--allow-dirty", "--no-verify", "--target-dir"]);
+    tool::output(package.arg(scratch.path()).args(CRATES.iter().flat_map(|name| ["-p", name])))?;
     for name in CRATES {
         let archive = format!("package/{name}-{VERSION}.crate");
-        tool::output(
-            Command::new("tar")
-                .current_dir(scratch.path())
-                .args(["-xf", &archive]),
-        )?;
+        tool::output(Command::new("tar").current_dir(scratch.path()).args(["-xf", &archive]))?;
         for file in ["LICENSE-MIT", "LICENSE-APACHE", "README.md"] {
             let path = scratch.path().join(format!("{name}-{VERSION}/{file}"));
             ensure!(path.is_file(), "the package {name} has no {file}");
@@ -82,16 +57,9 @@ pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
     // The unpacked libraries stand in for the registry's.
     let patches = CRATES.map(|name| format!("{name}.path = '{name}-{VERSION}'\n"));
     fs::create_dir(scratch.path().join(".cargo"))?;
-    scratch.write(
-        ".cargo/config.toml",
-        format!("[patch.crates-io]\n{}", patches[1..].concat()),
-    )?;
+    scratch.write(".cargo/config.toml", format!("[patch.crates-io]\n{}", patches[1..].concat()))?;
     let source = scratch.path().join(format!("throughline-{VERSION}"));
-    tool::output(
-        workspace::cargo()
-            .current_dir(&source)
-            .args(["update", "--workspace"]),
-    )?;
+    tool::output(workspace::cargo().current_dir(&source).args(["update", "--workspace"]))?;
     tool::output(cargo_install(&scratch)?.arg("--path").arg(source))?;
     try_out(lab, &scratch.path().join("bin/throughline"))
 }
@@ -99,31 +67,14 @@ pub(super) fn from_packages(lab: &Lab) -> Result<Outcome> {
 /// Unpacks the package in a directory; installing it would change the system.
 pub(super) fn from_deb(lab: &Lab) -> Result<Outcome> {
     let scratch = Scratch::new()?;
-    let (package, root) = (
-        deb::build(&lab.throughline, scratch.path())?,
-        scratch.path().join("root"),
-    );
-    tool::output(
-        tool::DPKG_DEB
-            .command()?
-            .arg("--extract")
-            .args([&package, &root]),
-    )?;
+    let (package, root) =
+        (deb::build(&lab.throughline, scratch.path())?, scratch.path().join("root"));
+    tool::output(tool::DPKG_DEB.command()?.arg("--extract").args([&package, &root]))?;
     let binary = root.join("usr/bin/throughline");
-    tool::output(
-        Command::new(&binary)
-            .arg("check")
-            .arg(root.join("etc/throughline/proxy.toml")),
-    )?;
+    tool::output(Command::new(&binary).arg("check").arg(root.join("etc/throughline/proxy.toml")))?;
     let unit = fs::read_to_string(root.join("usr/lib/systemd/system/throughline.service"))?;
-    ensure!(
-        unit.contains("ExecStart=/usr/bin/throughline "),
-        "the unit runs another binary"
-    );
-    ensure!(
-        root.join("usr/share/man/man1/throughline.1.gz").is_file(),
-        "no manual page"
-    );
+    ensure!(unit.contains("ExecStart=/usr/bin/throughline "), "the unit runs another binary");
+    ensure!(root.join("usr/share/man/man1/throughline.1.gz").is_file(), "no manual page");
     try_out(lab, &binary)
 }
 
@@ -137,12 +88,8 @@ fn cargo_install(root: &Scratch) -> Result<Command> {
     tool::output(clean.args(CRATES.iter().flat_map(|name| ["-p", name])))?;
 
     let mut cargo = workspace::cargo();
-    cargo
-        .current_dir(root.path())
-        .args(["install", "--locked", "--debug", "--root", "."]);
-    cargo
-        .env("CARGO_INCREMENTAL", "0")
-        .env("CARGO_PROFILE_DEV_DEBUG", "false");
+    cargo.current_dir(root.path()).args(["install", "--locked", "--debug", "--root", "."]);
+    cargo.env("CARGO_INCREMENTAL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
     cargo.arg("--target-dir").arg(target);
     Ok(cargo)
 }
@@ -155,13 +102,9 @@ fn try_out(lab: &Lab, binary: &Path) -> Result<Outcome> {
 
     let app = lab.start_go_app(Site::new()?)?;
     let proxy = Proxy::launch(Command::new(binary), &[app.address], &[], Site::start)?;
-    let (mut connection, exchange) = (
-        Connection::open(proxy.server.address)?,
-        Exchange::page("installed", 1, 0),
-    );
+    let (mut connection, exchange) =
+        (Connection::open(proxy.server.address)?, Exchange::page("installed", 1, 0));
     connection.send(&exchange.request)?;
     proxy.explain(exchange.receive(&mut connection))?;
-    Ok(Outcome::Passed(
-        "wrote a starter file and proxied a request".into(),
-    ))
+    Ok(Outcome::Passed("wrote a starter file and proxied a request".into()))
 }

@@ -111,89 +111,29 @@ fn checks() -> Vec<Check> {
         }
     }
     let with_nginx = |client| [tool::NGINX, client];
-    add(
-        "client/curl",
-        &with_nginx(tool::CURL),
-        procedure(client_tools::curl),
-    );
-    add(
-        "client/ab",
-        &with_nginx(tool::AB),
-        procedure(client_tools::ab),
-    );
-    add(
-        "client/wrk",
-        &with_nginx(tool::WRK),
-        procedure(client_tools::wrk),
-    );
+    add("client/curl", &with_nginx(tool::CURL), procedure(client_tools::curl));
+    add("client/ab", &with_nginx(tool::AB), procedure(client_tools::ab));
+    add("client/wrk", &with_nginx(tool::WRK), procedure(client_tools::wrk));
     add("download", &[tool::NGINX], procedure(download::run));
-    add(
-        "failover/auto",
-        &[],
-        procedure(|lab| failover::run(lab, "auto")),
-    );
-    add(
-        "failover/on",
-        &[],
-        procedure(|lab| failover::run(lab, "on")),
-    );
-    add(
-        "prometheus/metrics",
-        &with_nginx(tool::PROMTOOL),
-        procedure(prometheus::check_metrics),
-    );
-    add(
-        "prometheus/rules",
-        &[tool::PROMTOOL],
-        procedure(prometheus::check_rules),
-    );
-    add(
-        "prometheus/scrape",
-        &with_nginx(tool::PROMETHEUS),
-        procedure(prometheus::scrape),
-    );
-    add(
-        "status-page/live",
-        &with_nginx(tool::CHROMIUM),
-        procedure(status_page::live),
-    );
-    add(
-        "status-page/markup",
-        &[tool::CHROMIUM],
-        procedure(status_page::markup),
-    );
+    add("failover/auto", &[], procedure(|lab| failover::run(lab, "auto")));
+    add("failover/on", &[], procedure(|lab| failover::run(lab, "on")));
+    add("prometheus/metrics", &with_nginx(tool::PROMTOOL), procedure(prometheus::check_metrics));
+    add("prometheus/rules", &[tool::PROMTOOL], procedure(prometheus::check_rules));
+    add("prometheus/scrape", &with_nginx(tool::PROMETHEUS), procedure(prometheus::scrape));
+    add("status-page/live", &with_nginx(tool::CHROMIUM), procedure(status_page::live));
+    add("status-page/markup", &[tool::CHROMIUM], procedure(status_page::markup));
     add("hosts", &[tool::UNSHARE, tool::IP], procedure(hosts::run));
     for (name, fields) in [("keep-alive", &[][..]), ("close", &["Connection: close"])] {
         let tools = with_nginx(tool::WRK);
-        add(
-            &format!("reload/{name}"),
-            &tools,
-            procedure(|lab| continuity::reloads(lab, fields)),
-        );
-        add(
-            &format!("upgrade/{name}"),
-            &tools,
-            procedure(|lab| continuity::upgrades(lab, fields)),
-        );
+        add(&format!("reload/{name}"), &tools, procedure(|lab| continuity::reloads(lab, fields)));
+        add(&format!("upgrade/{name}"), &tools, procedure(|lab| continuity::upgrades(lab, fields)));
     }
     for (name, tools, run) in secure::CHECKS {
         add(name, tools, procedure(run));
     }
-    add(
-        "systemd/verify",
-        &[tool::SYSTEMD_ANALYZE],
-        procedure(systemd::verify),
-    );
-    add(
-        "systemd/activation",
-        &[tool::SYSTEMD_SOCKET_ACTIVATE],
-        procedure(systemd::activation),
-    );
-    add(
-        "install/deb",
-        &[tool::DPKG_DEB, tool::DPKG_SHLIBDEPS],
-        procedure(install::from_deb),
-    );
+    add("systemd/verify", &[tool::SYSTEMD_ANALYZE], procedure(systemd::verify));
+    add("systemd/activation", &[tool::SYSTEMD_SOCKET_ACTIVATE], procedure(systemd::activation));
+    add("install/deb", &[tool::DPKG_DEB, tool::DPKG_SHLIBDEPS], procedure(install::from_deb));
     add("install/packages", &[], procedure(install::from_packages));
     add("install/git", &[tool::GIT], procedure(install::from_git));
     add("install/path", &[], procedure(install::from_path));
@@ -223,10 +163,7 @@ fn run_checks(checks: &[Check], lab: &Lab) -> Result<()> {
         println!("{word:<7} {name:<26} {seconds:>4.1} s  {detail}");
     }
     let passed = checks.len() - failed.len() - skipped;
-    println!(
-        "\n{passed} passed, {} failed, {skipped} skipped",
-        failed.len()
-    );
+    println!("\n{passed} passed, {} failed, {skipped} skipped", failed.len());
     ensure!(failed.is_empty(), "these failed: {}", failed.join(" "));
     Ok(())
 }

@@ -51,10 +51,7 @@ fn answered_of_batch(address: SocketAddr) -> Result<usize> {
 
 fn leaks(address: SocketAddr, raw: bool) -> Result<Vec<&'static str>> {
     let mut leaks = Vec::new();
-    for (exchange, case) in Exchange::careless("probe", raw)
-        .iter()
-        .zip(["HEAD", "204", "304"])
-    {
+    for (exchange, case) in Exchange::careless("probe", raw).iter().zip(["HEAD", "204", "304"]) {
         let mut connection = Connection::open(address)?;
         let closing = (exchange.request).replace("\r\n\r\n", "\r\nConnection: close\r\n\r\n");
         connection.send(&closing)?;

@@ -15,10 +15,7 @@ use crate::servers::throughline::Proxy;
 use crate::servers::{Server, Site};
 use crate::system::{Scratch, tool, wait_for};
 
-const RULES: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/../config/prometheus-alerts.yml"
-);
+const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config/prometheus-alerts.yml");
 const DASHBOARD: &str = include_str!("../../../config/grafana-dashboard.json");
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -55,10 +52,8 @@ pub(super) fn scrape(lab: &Lab) -> Result<Outcome> {
         .collect();
     with_traffic(lab, |proxy, fleet| {
         let prometheus = start(proxy)?;
-        let down = format!(
-            r#"ALERTS{{alertname="ThroughlineServerDown", server="{}"}}"#,
-            fleet.dead
-        );
+        let down =
+            format!(r#"ALERTS{{alertname="ThroughlineServerDown", server="{}"}}"#, fleet.dead);
         let expected = ["up == 1", "rate(throughline_requests_total[5s]) > 0", &down];
         let all = expected.into_iter().chain(names.iter().copied());
         for query in all.chain(queries.iter().map(String::as_str)) {
@@ -66,10 +61,7 @@ pub(super) fn scrape(lab: &Lab) -> Result<Outcome> {
                 Ok((!series(&prometheus, query)?.is_empty()).then_some(()))
             })?;
         }
-        let broken = series(
-            &prometheus,
-            r#"ALERTS{alertname=~".*UpstreamDown|.*Errors"}"#,
-        )?;
+        let broken = series(&prometheus, r#"ALERTS{alertname=~".*UpstreamDown|.*Errors"}"#)?;
         ensure!(broken.is_empty(), "false alarms: {broken:?}");
         let rules: Value = http::get(prometheus.address, "/api/v1/rules")?.parse()?;
         let rules = rules["data"]["groups"][0]["rules"].as_array();
@@ -101,9 +93,11 @@ fn start(proxy: &Proxy) -> Result<Server> {
     command.args(["--storage.tsdb.path", "data"]);
     command.arg(format!("--web.listen-address={}", site.address));
     let server = site.start(&mut command)?;
-    wait_for("Prometheus to be ready", PATIENCE, || {
-        Ok(http::get(server.address, "/-/ready").ok())
-    })?;
+    wait_for(
+        "Prometheus to be ready",
+        PATIENCE,
+        || Ok(http::get(server.address, "/-/ready").ok()),
+    )?;
     Ok(server)
 }
 

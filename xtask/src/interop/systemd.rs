@@ -17,31 +17,20 @@ pub(super) fn verify(lab: &Lab) -> Result<Outcome> {
     let copy = |name: &str| {
         let text = fs::read_to_string(workspace::root().join("config").join(name))?;
         // It wants the programs that a unit names to exist.
-        scratch.write(
-            name,
-            text.replace("/usr/bin/throughline", &lab.throughline.to_string_lossy()),
-        )
+        scratch
+            .write(name, text.replace("/usr/bin/throughline", &lab.throughline.to_string_lossy()))
     };
     let units = [copy("throughline.service")?, copy("throughline.socket")?];
     // A key that it does not know is only a warning, so it must say nothing about ours.
     let remarks = tool::output(tool::SYSTEMD_ANALYZE.command()?.arg("verify").args(&units))?;
-    ensure!(
-        !remarks.contains("throughline."),
-        "systemd-analyze says:\n{remarks}"
-    );
+    ensure!(!remarks.contains("throughline."), "systemd-analyze says:\n{remarks}");
 
     let mut security = tool::SYSTEMD_ANALYZE.command()?;
-    security.args([
-        "security",
-        "--offline=true",
-        &format!("--threshold={MOST_EXPOSURE}"),
-    ]);
+    security.args(["security", "--offline=true", &format!("--threshold={MOST_EXPOSURE}")]);
     let report = tool::output(security.arg(&units[0]))?;
     let verdict = report.trim().rsplit(": ").next().unwrap_or_default();
     let exposure = verdict.split(' ').next().unwrap_or_default();
-    Ok(Outcome::Passed(format!(
-        "no remarks; an exposure of {exposure} out of 10"
-    )))
+    Ok(Outcome::Passed(format!("no remarks; an exposure of {exposure} out of 10")))
 }
 
 pub(super) fn activation(lab: &Lab) -> Result<Outcome> {
@@ -56,7 +45,5 @@ pub(super) fn activation(lab: &Lab) -> Result<Outcome> {
         let page = http::get(server.address, &format!("/app/page?id={id}&lines=1"))?;
         ensure!(page == format!("{id}\n"), "request {id} got {page:?}");
     }
-    Ok(Outcome::Passed(
-        "the first client started it, and was served".into(),
-    ))
+    Ok(Outcome::Passed("the first client started it, and was served".into()))
 }

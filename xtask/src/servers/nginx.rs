@@ -18,12 +18,7 @@ pub(crate) struct Config<'a> {
 
 /// Starts `nginx`, a command that lacks only its arguments, with the site's files as its root.
 pub(crate) fn start(mut nginx: Command, site: Site, config: &Config) -> Result<Server> {
-    let Config {
-        events,
-        http,
-        listen,
-        server,
-    } = config;
+    let Config { events, http, listen, server } = config;
     let address = site.address;
     // Workers that changed their user could not write to the scratch directory.
     let is_root = rustix::process::geteuid().is_root();

@@ -48,33 +48,20 @@ impl Proxy {
         throughline.env(RUNTIME_DIR, site.scratch.path());
         let mut server = start(site, throughline.arg("--config").arg(file))?;
         server.wait_until_listening(admin)?;
-        Ok(Self {
-            server,
-            admin,
-            listener: listener.to_owned(),
-        })
+        Ok(Self { server, admin, listener: listener.to_owned() })
     }
 
     /// Replaces the servers and the settings in its file.
     pub(crate) fn rewrite(&self, servers: &[impl Display], settings: &[&str]) -> Result<()> {
-        let text = configuration(
-            self.server.address,
-            &self.listener,
-            self.admin,
-            servers,
-            settings,
-        );
+        let text =
+            configuration(self.server.address, &self.listener, self.admin, servers, settings);
         self.server.scratch.write(FILE, text).map(drop)
     }
 
     /// Runs a command of the `throughline` binary, such as `reload`, on this proxy.
     pub(crate) fn order(&self, throughline: &Path, command: &str) -> Result<String> {
         let directory = self.server.scratch.path();
-        tool::output(
-            Command::new(throughline)
-                .env(RUNTIME_DIR, directory)
-                .arg(command),
-        )
+        tool::output(Command::new(throughline).env(RUNTIME_DIR, directory).arg(command))
     }
 
     /// Adds the end of the proxy's log to an error.

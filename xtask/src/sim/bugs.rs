@@ -48,22 +48,11 @@ const BUGS: &[Bug] = &[
 
 pub(super) fn run(seeds: u64) -> Result<()> {
     let (root, scratch) = (workspace::root(), Scratch::new()?);
-    for part in [
-        "Cargo.toml",
-        "Cargo.lock",
-        "benches",
-        "config",
-        "crates",
-        "tests",
-        "xtask",
-    ] {
+    for part in ["Cargo.toml", "Cargo.lock", "benches", "config", "crates", "tests", "xtask"] {
         copy(&root.join(part), &scratch.path().join(part))?;
     }
     for bug in BUGS {
-        let file = scratch
-            .path()
-            .join("crates/proxy/src/engine")
-            .join(bug.file);
+        let file = scratch.path().join("crates/proxy/src/engine").join(bug.file);
         let source = fs::read_to_string(&file)?;
         ensure!(
             source.matches(bug.sound).count() == 1,
@@ -76,16 +65,7 @@ pub(super) fn run(seeds: u64) -> Result<()> {
             .current_dir(scratch.path())
             .env("CARGO_TARGET_DIR", workspace::target_directory()?)
             .env(SEEDS, seeds.to_string())
-            .args([
-                "test",
-                "--quiet",
-                "-p",
-                "throughline",
-                "--lib",
-                "sim::",
-                "--",
-                "--nocapture",
-            ])
+            .args(["test", "--quiet", "-p", "throughline", "--lib", "sim::", "--", "--nocapture"])
             .output()?;
         fs::write(&file, source)?;
         let report = String::from_utf8_lossy(&output.stderr);
@@ -93,11 +73,7 @@ pub(super) fn run(seeds: u64) -> Result<()> {
         let found = line(bug.symptom).zip(line("replay it"));
         let (symptom, seed) =
             found.with_context(|| format!("not found: {}\n{report}", bug.name))?;
-        println!(
-            "found: {}\n  {symptom}\n  {}",
-            bug.name,
-            seed.split(';').next().unwrap_or(seed)
-        );
+        println!("found: {}\n  {symptom}\n  {}", bug.name, seed.split(';').next().unwrap_or(seed));
     }
     Ok(())
 }

@@ -46,11 +46,7 @@ pub(crate) const WRK: Tool = Tool::new("wrk", "wrk", "-v");
 
 impl Tool {
     const fn new(program: &'static str, package: &'static str, version_flag: &'static str) -> Self {
-        Self {
-            program,
-            package,
-            version_flag,
-        }
+        Self { program, package, version_flag }
     }
 
     pub(crate) fn command(self) -> Result<Command> {

@@ -18,12 +18,7 @@ pub(super) struct Contender {
 impl Contender {
     #[inline]
     pub(super) fn new(seat: usize, weight: u32, load: Load) -> Self {
-        Self {
-            seat,
-            weight: load.share.of(weight),
-            load,
-            cost: 0.0,
-        }
+        Self { seat, weight: load.share.of(weight), load, cost: 0.0 }
     }
 
     /// Whether the server is past slow start.
@@ -69,15 +64,8 @@ impl Measure {
             .map(|contender| contender.load.latency)
             .filter(|latency| !latency.is_zero());
         let assumed = known.min().unwrap_or(Duration::from_secs(1));
-        for Contender {
-            weight, load, cost, ..
-        } in contenders
-        {
-            let latency = if load.latency.is_zero() {
-                assumed
-            } else {
-                load.latency
-            };
+        for Contender { weight, load, cost, .. } in contenders {
+            let latency = if load.latency.is_zero() { assumed } else { load.latency };
             // In hundredths. The new request counts only by the share: in full, it would keep an idle
             // server in slow start from ever matching an equally fast warm one.
             let queue = if self.is_free(*load) {

@@ -15,9 +15,7 @@ pub(super) struct Rotation {
 
 impl Rotation {
     pub(super) fn new(seats: usize) -> Self {
-        Self {
-            credits: vec![0; seats].into(),
-        }
+        Self { credits: vec![0; seats].into() }
     }
 
     #[inline]
@@ -26,10 +24,7 @@ impl Rotation {
         participants: impl Iterator<Item = &'a Contender> + Clone,
     ) -> Option<&'a Contender> {
         let mut winner = participants.clone().next()?;
-        let round: i64 = participants
-            .clone()
-            .map(|participant| participant.weight)
-            .sum();
+        let round: i64 = participants.clone().map(|participant| participant.weight).sum();
         if round == winner.weight {
             return Some(winner);
         }

@@ -72,15 +72,12 @@ impl Tier {
             }
             (Policy::RoundRobin, _) => {
                 self.gather_all(view)?;
-                self.turns
-                    .next(self.contenders.0.iter())
-                    .map(|turn| turn.seat)
+                self.turns.next(self.contenders.0.iter()).map(|turn| turn.seat)
             }
             (Policy::LeastLoaded | Policy::Hash, _) => self.by_cost(Measure::Load, random, view)?,
             (Policy::Latency, _) => self.by_cost(Measure::Latency, random, view)?,
         };
-        seat.map(|seat| self.members[seat].position)
-            .ok_or(Refusal::Down)
+        seat.map(|seat| self.members[seat].position).ok_or(Refusal::Down)
     }
 
     fn by_cost(
@@ -102,9 +99,7 @@ impl Tier {
         let ready = &self.contenders.0;
         let warm = ready.iter().filter(|contender| contender.is_warm()).count();
         let mixed = 0 < warm && warm < ready.len();
-        let rivals = ready
-            .iter()
-            .filter(|contender| !mixed || contender.is_warm());
+        let rivals = ready.iter().filter(|contender| !mixed || contender.is_warm());
         let lowest = cheapest(rivals.clone())?.cost;
         // A server in slow start is usually the idlest, and would win far more than its share.
         // So beside warm servers it competes only when round robin would have chosen it.
@@ -129,11 +124,7 @@ impl Tier {
                 Candidate::Down => {}
             }
         }
-        if ready.is_empty() {
-            Err(refusal)
-        } else {
-            Ok(())
-        }
+        if ready.is_empty() { Err(refusal) } else { Ok(()) }
     }
 
     /// Gathers the server whose turn it is, then warm rivals. False if so few are ready that the draws

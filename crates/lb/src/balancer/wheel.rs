@@ -28,12 +28,7 @@ impl Wheel {
         while gcd(step, circumference) != 1 {
             step += 1;
         }
-        Self {
-            arc_ends,
-            circumference,
-            step,
-            hand: 0,
-        }
+        Self { arc_ends, circumference, step, hand: 0 }
     }
 
     /// The seat whose turn it is. The wheel must have one.

@@ -41,15 +41,8 @@ fn keeping_track_of_a_server_allocates_nothing() {
         health.eject(now);
         latency.observe(now, Duration::from_millis(1));
         budget.record_request(now);
-        black_box((
-            health.response(now, 502),
-            health.share(now),
-            latency.get(now),
-        ));
-        black_box((
-            budget.try_retry(now),
-            sticky.token("10.0.0.1:80").as_str().len(),
-        ));
+        black_box((health.response(now, 502), health.share(now), latency.get(now)));
+        black_box((budget.try_retry(now), sticky.token("10.0.0.1:80").as_str().len()));
     });
     assert_eq!(heap.count_total, 0);
 }

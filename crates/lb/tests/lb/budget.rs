@@ -19,19 +19,11 @@ fn spend_all(budget: &mut RetryBudget, now: Instant) -> usize {
 
 #[test]
 fn the_allowance_is_the_percentage_or_the_floor_of_ten() {
-    for (percent, requests, allowed) in [
-        (20, 0, 10),
-        (20, 54, 10),
-        (20, 55, 11),
-        (0, 1000, 10),
-        (150, 1000, 1500),
-    ] {
+    for (percent, requests, allowed) in
+        [(20, 0, 10), (20, 54, 10), (20, 55, 11), (0, 1000, 10), (150, 1000, 1500)]
+    {
         let (mut budget, now) = after_requests(percent, requests);
-        assert_eq!(
-            spend_all(&mut budget, now),
-            allowed,
-            "{percent}% of {requests}"
-        );
+        assert_eq!(spend_all(&mut budget, now), allowed, "{percent}% of {requests}");
     }
 }
 
@@ -79,9 +71,6 @@ fn a_long_outage_adds_the_percentage_to_the_load_and_no_more() {
             retries += u32::from(budget.try_retry(now));
         }
         let due = percent * 100;
-        assert!(
-            retries.abs_diff(due) <= due / 50 + 10,
-            "seed {seed}: {retries} for {due}"
-        );
+        assert!(retries.abs_diff(due) <= due / 50 + 10, "seed {seed}: {retries} for {due}");
     }
 }

@@ -93,17 +93,12 @@ fn the_largest_weights_keep_their_proportions() {
 
 fn any_weights(rng: &mut Rng) -> Vec<u32> {
     let servers = rng.choice([0, 1, 1, 2, 5, 16, 17, 40]).unwrap();
-    (0..servers)
-        .map(|_| rng.choice([0, 1, 1, 7, u32::MAX]).unwrap())
-        .collect()
+    (0..servers).map(|_| rng.choice([0, 1, 1, 7, u32::MAX]).unwrap()).collect()
 }
 
 pub(crate) fn any_state(rng: &mut Rng, down_percent: u32) -> Candidate {
     let load = Load::new(rng.choice([0, 1, 50, u32::MAX]).unwrap())
-        .latency(
-            rng.choice([Duration::ZERO, Duration::from_nanos(1), Duration::MAX])
-                .unwrap(),
-        )
+        .latency(rng.choice([Duration::ZERO, Duration::from_nanos(1), Duration::MAX]).unwrap())
         .share(Share::from_percent(rng.u32(0..200)));
     match (rng.u32(0..100) < down_percent, rng.bool()) {
         (true, _) => Down,
@@ -135,10 +130,7 @@ fn a_pick_is_an_eligible_server_whenever_there_is_one() {
                 eligible.retain(|&server| fleet.states[server] != Full);
             }
             let is_right = picked.map_or(eligible.is_empty(), |server| eligible.contains(&server));
-            assert!(
-                is_right,
-                "seed {seed}: {picked:?} is not among {eligible:?}"
-            );
+            assert!(is_right, "seed {seed}: {picked:?} is not among {eligible:?}");
         }
     }
 }

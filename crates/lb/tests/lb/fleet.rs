@@ -3,12 +3,8 @@
 use fastrand::Rng;
 use throughline_lb::{Balancer, Candidate, Load, Policy, Server, Share};
 
-pub(crate) const POLICIES: [Policy; 4] = [
-    Policy::RoundRobin,
-    Policy::LeastLoaded,
-    Policy::Latency,
-    Policy::Hash,
-];
+pub(crate) const POLICIES: [Policy; 4] =
+    [Policy::RoundRobin, Policy::LeastLoaded, Policy::Latency, Policy::Hash];
 pub(crate) const IDLE: Candidate = busy(0);
 
 pub(crate) const fn busy(in_flight: u32) -> Candidate {
@@ -35,11 +31,8 @@ impl Fleet {
     pub(crate) fn with_backups(policy: Policy, primaries: &[u32], backups: &[u32]) -> Self {
         let weights = [primaries, backups].concat();
         let names: Vec<_> = (0..weights.len()).map(|i| format!("app-{i}:80")).collect();
-        let server = |i: usize| {
-            Server::new(&names[i])
-                .weight(weights[i])
-                .backup(i >= primaries.len())
-        };
+        let server =
+            |i: usize| Server::new(&names[i]).weight(weights[i]).backup(i >= primaries.len());
         Self {
             balancer: Balancer::new(policy, (0..weights.len()).map(server)),
             states: vec![IDLE; weights.len()],
@@ -54,8 +47,7 @@ impl Fleet {
     }
 
     pub(crate) fn pick_for(&mut self, key: Option<u64>) -> Option<usize> {
-        self.balancer
-            .pick(key, self.rng.u64(..), |server| self.states[server])
+        self.balancer.pick(key, self.rng.u64(..), |server| self.states[server])
     }
 
     /// How many of these requests each server gets, while the states stay as they are.
@@ -69,11 +61,7 @@ impl Fleet {
 /// The same assorted weight lists on every run.
 pub(crate) fn weight_lists(lists: usize, most_servers: usize) -> impl Iterator<Item = Vec<u32>> {
     let mut rng = Rng::with_seed(2);
-    (0..lists).map(move |_| {
-        (0..rng.usize(2..=most_servers))
-            .map(|_| rng.u32(1..=9))
-            .collect()
-    })
+    (0..lists).map(move |_| (0..rng.usize(2..=most_servers)).map(|_| rng.u32(1..=9)).collect())
 }
 
 /// Allows four standard deviations of a count of independent events.

@@ -10,19 +10,12 @@ use crate::fleet::{Fleet, IDLE, assert_about, busy, warming, weight_lists};
 const KEYS: u64 = 1000;
 
 fn homes(fleet: &mut Fleet) -> Vec<usize> {
-    (0..KEYS)
-        .map(|key| fleet.pick_for(Some(key)).unwrap())
-        .collect()
+    (0..KEYS).map(|key| fleet.pick_for(Some(key)).unwrap()).collect()
 }
 
 /// The old and new home of each key that moved.
 fn moves(before: &[usize], after: &[usize]) -> Vec<(usize, usize)> {
-    before
-        .iter()
-        .copied()
-        .zip(after.iter().copied())
-        .filter(|(from, to)| from != to)
-        .collect()
+    before.iter().copied().zip(after.iter().copied()).filter(|(from, to)| from != to).collect()
 }
 
 // The values in the next two tests come from a separate implementation, over the reference xxHash
@@ -47,18 +40,13 @@ fn the_homes_of_keys_never_change() {
         ("app.internal:8080", 2),
         ("unix:/run/app.sock", 1),
     ];
-    let mut balancer = Balancer::new(
-        Hash,
-        servers.map(|(name, weight)| Server::new(name).weight(weight)),
-    );
+    let mut balancer =
+        Balancer::new(Hash, servers.map(|(name, weight)| Server::new(name).weight(weight)));
     let homes: String = (0..10_000)
         .map(|item| hash_key(format!("/item/{item}").as_bytes()))
         .map(|key| balancer.pick(Some(key), 0, |_| IDLE).unwrap().to_string())
         .collect();
-    assert_eq!(
-        &homes[..60],
-        "110232211112322110223222131121212213111302231123101230121000"
-    );
+    assert_eq!(&homes[..60], "110232211112322110223222131121212213111302231123101230121000");
     assert_eq!(
         ['0', '1', '2', '3'].map(|home| homes.matches(home).count()),
         [1398, 4294, 2862, 1446]
@@ -71,15 +59,9 @@ fn neither_list_order_nor_load_nor_chance_moves_a_key() {
     let mut servers = [("a", 1), ("b", 4), ("c", 1), ("c", 2), ("d", 2), ("e", 1)];
     let mut shuffled_homes = || -> Vec<_> {
         rng.shuffle(&mut servers);
-        let mut balancer = Balancer::new(
-            Hash,
-            servers.map(|(name, weight)| Server::new(name).weight(weight)),
-        );
-        let home = |key| {
-            balancer
-                .pick(Some(key), rng.u64(..), |_| busy(rng.u32(..)))
-                .unwrap()
-        };
+        let mut balancer =
+            Balancer::new(Hash, servers.map(|(name, weight)| Server::new(name).weight(weight)));
+        let home = |key| balancer.pick(Some(key), rng.u64(..), |_| busy(rng.u32(..))).unwrap();
         (0..KEYS).map(home).map(|home| servers[home]).collect()
     };
     let first = shuffled_homes();
@@ -178,8 +160,6 @@ fn a_request_without_a_key_goes_to_the_least_loaded() {
 #[test]
 fn a_server_listed_twice_gets_both_weights() {
     let mut balancer = Balancer::new(Hash, ["a", "a", "b"].map(Server::new));
-    let to_b = (0..9000)
-        .filter(|&key| balancer.pick(Some(key), 0, |_| IDLE) == Some(2))
-        .count();
+    let to_b = (0..9000).filter(|&key| balancer.pick(Some(key), 0, |_| IDLE) == Some(2)).count();
     assert_about(to_b as u32, 3000.0, "to b");
 }

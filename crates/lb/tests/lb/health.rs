@@ -32,9 +32,7 @@ fn good_news_about_a_healthy_server_starts_no_slow_start() {
 #[test]
 fn the_back_off_doubles_from_20_ms_to_2_s() {
     let (mut health, mut now) = healthy();
-    let ceilings = [20, 40, 80, 160, 320, 640, 1280]
-        .into_iter()
-        .chain([2000; 100]);
+    let ceilings = [20, 40, 80, 160, 320, 640, 1280].into_iter().chain([2000; 100]);
     for (ceiling, random) in ceilings.zip(0..) {
         health.connect_failed(now, random);
         let retry_at = health.retry_at().unwrap();
@@ -63,10 +61,7 @@ fn a_burst_of_failed_connects_counts_once() {
     health.connect_failed(now, 0);
     let retry_at = health.retry_at().unwrap();
     (1..500).for_each(|random| health.connect_failed(now + MS, random));
-    assert_eq!(
-        (health.retry_at(), health.last_failure()),
-        (Some(retry_at), Some(now + MS))
-    );
+    assert_eq!((health.retry_at(), health.last_failure()), (Some(retry_at), Some(now + MS)));
 
     health.connect_failed(retry_at, 0);
     assert!(health.retry_at().unwrap() <= retry_at + MS * 40);
@@ -162,14 +157,9 @@ fn a_passing_probe_neither_ends_an_ejection_nor_shortens_its_slow_start() {
 #[test]
 fn ejection_stops_at_half_and_spares_the_last_usable_server() {
     let ejectable = |servers: usize, down: usize| {
-        (0..)
-            .take_while(|&ejected| may_eject(servers, ejected, servers - down - ejected))
-            .count()
+        (0..).take_while(|&ejected| may_eject(servers, ejected, servers - down - ejected)).count()
     };
-    assert_eq!(
-        [0, 1, 2, 3, 4, 5, 10].map(|servers| ejectable(servers, 0)),
-        [0, 0, 1, 1, 2, 2, 5]
-    );
+    assert_eq!([0, 1, 2, 3, 4, 5, 10].map(|servers| ejectable(servers, 0)), [0, 0, 1, 1, 2, 2, 5]);
     assert_eq!([4, 7, 9, 10].map(|down| ejectable(10, down)), [5, 2, 0, 0]);
 }
 
@@ -186,10 +176,7 @@ fn verdicts(mut probes: RiseFall, results: &str) -> String {
 
 #[test]
 fn a_verdict_changes_only_after_an_unbroken_run() {
-    assert_eq!(
-        verdicts(RiseFall::new(2, 3), "++--+----+-+++---"),
-        ".......D....U...D"
-    );
+    assert_eq!(verdicts(RiseFall::new(2, 3), "++--+----+-+++---"), ".......D....U...D");
 }
 
 #[test]

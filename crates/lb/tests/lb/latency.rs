@@ -18,9 +18,7 @@ fn the_estimate_jumps_to_a_peak_and_sinks_to_the_usual_latency() {
     ewma.observe(start, MS);
     ewma.observe(start, MS * 101);
     let mut after = |millis: std::ops::RangeInclusive<u32>| {
-        millis
-            .clone()
-            .for_each(|t| ewma.observe(start + MS * t, MS));
+        millis.clone().for_each(|t| ewma.observe(start + MS * t, MS));
         ewma.get(start + MS * *millis.end()).as_micros()
     };
     assert_eq!(after(0..=0), 101_000);
@@ -106,9 +104,6 @@ fn a_slow_server_is_avoided_and_wins_traffic_back_once_it_is_fast() {
         };
         assert_eq!(half_a_minute(MS * 5000), 2, "one try every 15 s");
         let recovered = half_a_minute(MS);
-        assert!(
-            recovered > 3000 / servers * 8 / 10,
-            "{recovered} among {servers}"
-        );
+        assert!(recovered > 3000 / servers * 8 / 10, "{recovered} among {servers}");
     }
 }

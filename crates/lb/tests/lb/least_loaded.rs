@@ -27,10 +27,7 @@ fn load_is_counted_per_unit_of_weight() {
 #[test]
 fn requests_one_at_a_time_are_shared_exactly_by_weight() {
     for weights in weight_lists(40, 16).chain(weight_lists(20, 400)) {
-        assert_eq!(
-            Fleet::new(LeastLoaded, &weights).tally(weights.iter().sum()),
-            weights
-        );
+        assert_eq!(Fleet::new(LeastLoaded, &weights).tally(weights.iter().sum()), weights);
     }
 }
 

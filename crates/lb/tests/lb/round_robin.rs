@@ -8,10 +8,7 @@ use crate::fleet::{Fleet, IDLE, busy, weight_lists};
 #[test]
 fn a_heavy_server_is_interleaved_with_the_light_ones() {
     let mut fleet = Fleet::new(RoundRobin, &[5, 1, 1]);
-    assert_eq!(
-        [(); 7].map(|()| fleet.pick().unwrap()),
-        [0, 0, 1, 0, 2, 0, 0]
-    );
+    assert_eq!([(); 7].map(|()| fleet.pick().unwrap()), [0, 0, 1, 0, 2, 0, 0]);
 }
 
 #[test]
@@ -34,10 +31,7 @@ fn no_server_ever_strays_two_requests_from_its_share() {
         for requests in 1..=round {
             counts[fleet.pick().unwrap()] += 1;
             for (count, weight) in counts.iter().zip(&weights) {
-                assert!(
-                    (count * round).abs_diff(requests * weight) < 2 * round,
-                    "{weights:?}"
-                );
+                assert!((count * round).abs_diff(requests * weight) < 2 * round, "{weights:?}");
             }
         }
     }

@@ -14,12 +14,8 @@ fn extensions_are_dropped_and_trailers_kept() {
     let input =
         "00A;a;b=c ;\td = \"e;\\\"\"\r\n0123456789\r\n1\r\n\n\r\n0;last\r\nDigest: 7 \r\n\r\n";
     let trailers = vec![(b"Digest".into(), b"7".into())];
-    let expected = Body {
-        data: b"0123456789\n".into(),
-        trailers,
-        end: Some(input.len()),
-        error: None,
-    };
+    let expected =
+        Body { data: b"0123456789\n".into(), trailers, end: Some(input.len()), error: None };
     assert_eq!(decode(&format!("{input}GET /")), expected);
 }
 
@@ -57,38 +53,21 @@ fn bad_framing_is_refused_at_its_last_byte() {
         ("0\r\nA ", SpaceBeforeColon),
         ("0\r\nA: b\r\n ", FoldedLine),
     ] {
-        assert_eq!(
-            decode(input).error,
-            Some((kind, input.len() - 1)),
-            "{input:?}"
-        );
+        assert_eq!(decode(input).error, Some((kind, input.len() - 1)), "{input:?}");
     }
-    assert_eq!(
-        decode("7fffffffffffffff\r\nabc"),
-        Body {
-            data: b"abc".into(),
-            ..Body::default()
-        }
-    );
+    assert_eq!(decode("7fffffffffffffff\r\nabc"), Body { data: b"abc".into(), ..Body::default() });
 }
 
 #[test]
 fn extensions_are_bounded_on_a_line_and_against_the_data() {
     let kind = |input: String| decode(&input).error.map(|error| error.0);
     let chunk = |extension: usize, data: usize| {
-        format!(
-            "{data:x};{}\r\n{}\r\n",
-            "e".repeat(extension - 1),
-            "d".repeat(data)
-        )
+        format!("{data:x};{}\r\n{}\r\n", "e".repeat(extension - 1), "d".repeat(data))
     };
     assert_eq!(kind(chunk(4096, 1)), None);
     assert_eq!(kind(chunk(4097, 1)), Some(ChunkExtensionsTooLarge));
     assert_eq!(kind(chunk(100, 100).repeat(200)), None);
-    assert_eq!(
-        kind(chunk(100, 1).repeat(200)),
-        Some(ChunkExtensionsTooLarge)
-    );
+    assert_eq!(kind(chunk(100, 1).repeat(200)), Some(ChunkExtensionsTooLarge));
 }
 
 #[test]
@@ -96,14 +75,8 @@ fn a_trailer_section_has_the_limits_of_a_head() {
     let many = decode(&format!("0\r\n{}\r\n", "A: b\r\n".repeat(SLOTS + 1)));
     assert_eq!(many.error, Some((TooManyFields, 3 + 6 * SLOTS)));
     let rules = Rules::web().with_max_head(8);
-    assert_eq!(
-        harness::chunked(&rules, b"0\r\nA: b\r\n\r\n", 1).end,
-        Some(11)
-    );
-    assert_eq!(
-        harness::chunked(&rules, b"0\r\nA: bc\r\n\r\n", 1).error,
-        Some((HeadTooLarge, 11))
-    );
+    assert_eq!(harness::chunked(&rules, b"0\r\nA: b\r\n\r\n", 1).end, Some(11));
+    assert_eq!(harness::chunked(&rules, b"0\r\nA: bc\r\n\r\n", 1).error, Some((HeadTooLarge, 11)));
 }
 
 #[test]

@@ -81,17 +81,9 @@ pub(crate) fn chunked(rules: &Rules, input: &[u8], step: usize) -> Body {
                     let trailers = fields
                         .iter()
                         .map(|field| (field.name.of(buf).into(), field.value.of(buf).into()));
-                    return Body {
-                        trailers: trailers.collect(),
-                        end: Some(start),
-                        ..body
-                    };
+                    return Body { trailers: trailers.collect(), end: Some(start), ..body };
                 }
-                assert_eq!(
-                    slots,
-                    [Field::EMPTY; SLOTS],
-                    "slots are written only at the end"
-                );
+                assert_eq!(slots, [Field::EMPTY; SLOTS], "slots are written only at the end");
                 let Chunk::Data(span) = chunk else { break };
                 assert!(!span.is_empty());
                 body.data.extend(span.of(buf));
@@ -107,11 +99,7 @@ pub(crate) fn assert_sound(rules: &Rules, fields: &[Field], buf: &[u8]) {
         let (name, value) = (field.name.of(buf), field.value.of(buf));
         assert!(!name.is_empty() && name.iter().all(|&byte| rules.field_name().contains(byte)));
         assert!(value.iter().all(|&byte| rules.field(name).contains(byte)));
-        assert!(
-            ![value.first(), value.last()]
-                .iter()
-                .any(|end| matches!(end, Some(b' ' | b'\t')))
-        );
+        assert!(![value.first(), value.last()].iter().any(|end| matches!(end, Some(b' ' | b'\t'))));
         assert_eq!(field.known, Known::of(name));
     }
 }
@@ -128,19 +116,9 @@ pub(crate) fn rule_sets() -> [Rules; 5] {
         .and_then(|rules| rules.with_field("Content-Length", Alphabet::range(b'0', b'8')))
         .unwrap();
     let all = Alphabet::ALL;
-    let wide = web
-        .clone()
-        .with_method(all)
-        .with_target(all)
-        .with_field_name(all)
-        .with_field_value(all);
-    [
-        web.clone(),
-        Rules::rfc(),
-        narrow,
-        wide,
-        web.with_max_head(100).with_max_target(12),
-    ]
+    let wide =
+        web.clone().with_method(all).with_target(all).with_field_name(all).with_field_value(all);
+    [web.clone(), Rules::rfc(), narrow, wide, web.with_max_head(100).with_max_target(12)]
 }
 
 fn agreed<T: PartialEq + Debug>(input: &[u8], step: usize, mut parse: impl FnMut(usize) -> T) -> T {

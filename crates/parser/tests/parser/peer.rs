@@ -16,21 +16,10 @@ pub(crate) fn assert_request_agrees(ours: &Outcome<Request>, input: &[u8]) {
     if str::from_utf8(head.target.of(input)).is_err() {
         return assert_eq!(verdict, Err(httparse::Error::Token));
     }
-    assert_eq!(
-        verdict,
-        Ok(httparse::Status::Complete(head.len)),
-        "{}",
-        input.escape_ascii()
-    );
-    assert_eq!(
-        theirs.method.map(str::as_bytes),
-        Some(head.method_span.of(input))
-    );
+    assert_eq!(verdict, Ok(httparse::Status::Complete(head.len)), "{}", input.escape_ascii());
+    assert_eq!(theirs.method.map(str::as_bytes), Some(head.method_span.of(input)));
     assert_eq!(theirs.path.map(str::as_bytes), Some(head.target.of(input)));
-    assert_eq!(
-        theirs.version,
-        Some((head.version == Version::Http11).into())
-    );
+    assert_eq!(theirs.version, Some((head.version == Version::Http11).into()));
     assert_same_fields(fields, theirs.headers, input);
 }
 
@@ -46,18 +35,10 @@ pub(crate) fn assert_response_agrees(ours: &Outcome<Response>, input: &[u8]) {
     let Some((head, fields)) = accepted(ours, verdict, input) else {
         return;
     };
-    assert_eq!(
-        verdict,
-        Ok(httparse::Status::Complete(head.len)),
-        "{}",
-        input.escape_ascii()
-    );
+    assert_eq!(verdict, Ok(httparse::Status::Complete(head.len)), "{}", input.escape_ascii());
     assert_eq!(theirs.code, Some(head.status));
     let reason = Some(head.reason.of(input)).filter(|reason| reason.is_ascii());
-    assert_eq!(
-        theirs.reason.map(str::as_bytes),
-        Some(reason.unwrap_or_default())
-    );
+    assert_eq!(theirs.reason.map(str::as_bytes), Some(reason.unwrap_or_default()));
     assert_same_fields(fields, theirs.headers, input);
 }
 
@@ -88,22 +69,13 @@ fn accepted<'a, T>(
                 | InvalidConnection
         ),
     };
-    assert!(
-        listed || !theirs.is_ok_and(|status| status.is_complete()),
-        "{}",
-        input.escape_ascii()
-    );
+    assert!(listed || !theirs.is_ok_and(|status| status.is_complete()), "{}", input.escape_ascii());
     None
 }
 
 fn assert_same_fields(ours: &[Field], theirs: &[httparse::Header<'_>], input: &[u8]) {
-    let ours: Vec<_> = ours
-        .iter()
-        .map(|field| (field.name.of(input), field.value.of(input)))
-        .collect();
-    let theirs: Vec<_> = theirs
-        .iter()
-        .map(|field| (field.name.as_bytes(), field.value))
-        .collect();
+    let ours: Vec<_> =
+        ours.iter().map(|field| (field.name.of(input), field.value.of(input))).collect();
+    let theirs: Vec<_> = theirs.iter().map(|field| (field.name.as_bytes(), field.value)).collect();
     assert_eq!(ours, theirs);
 }

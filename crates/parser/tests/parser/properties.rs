@@ -139,17 +139,10 @@ fn every_byte_at_every_place_in_a_head_gets_httparses_verdict() {
 #[test]
 fn a_line_end_is_judged_alike_at_every_place_in_a_block() {
     for len in 1..140 {
-        for (end, valid) in [
-            ("\r\n", true),
-            ("\n", true),
-            ("\r\r\n", false),
-            ("\r\0", false),
-            ("\0\n", false),
-        ] {
-            let input = format!(
-                "GET / HTTP/1.1\r\nA: {}{end}Host: a\r\n\r\n",
-                "v".repeat(len)
-            );
+        for (end, valid) in
+            [("\r\n", true), ("\n", true), ("\r\r\n", false), ("\r\0", false), ("\0\n", false)]
+        {
+            let input = format!("GET / HTTP/1.1\r\nA: {}{end}Host: a\r\n\r\n", "v".repeat(len));
             let fields = harness::request(&Rules::web(), input.as_bytes(), 64)
                 .ok()
                 .flatten()

@@ -6,10 +6,7 @@ use throughline_parser::{Framing, Known, Request, Rules, Span, is_valid_host};
 use crate::harness::{self, SLOTS};
 
 fn accepted(head: &str) -> Request {
-    harness::request(&Rules::web(), head.as_bytes(), 1)
-        .expect(head)
-        .expect(head)
-        .0
+    harness::request(&Rules::web(), head.as_bytes(), 1).expect(head).expect(head).0
 }
 
 fn post(fields: &str) -> String {
@@ -22,12 +19,7 @@ fn assert_refused(marked: &str, kind: ErrorKind, status: u16) {
     let error =
         harness::request(&Rules::web(), marked.replace('§', "").as_bytes(), 1).expect_err(marked);
     assert_eq!((error.kind(), error.status()), (kind, status), "{marked:?}");
-    assert!(
-        marked
-            .find('§')
-            .is_none_or(|offset| offset == error.offset()),
-        "{marked:?}: {error}"
-    );
+    assert!(marked.find('§').is_none_or(|offset| offset == error.offset()), "{marked:?}: {error}");
 }
 
 fn text(span: Span, head: &str) -> &str {
@@ -37,25 +29,13 @@ fn text(span: Span, head: &str) -> &str {
 #[test]
 fn ambiguous_framing_is_refused() {
     for (fields, kind) in [
-        (
-            "Content-Length: 1\r\nTransfer-Encoding: §chunked",
-            LengthWithTransferEncoding,
-        ),
-        (
-            "Transfer-Encoding: chunked\r\nContent-Length: §1",
-            LengthWithTransferEncoding,
-        ),
-        (
-            "Content-Length: 1\r\nContent-Length: §2",
-            DifferingContentLength,
-        ),
+        ("Content-Length: 1\r\nTransfer-Encoding: §chunked", LengthWithTransferEncoding),
+        ("Transfer-Encoding: chunked\r\nContent-Length: §1", LengthWithTransferEncoding),
+        ("Content-Length: 1\r\nContent-Length: §2", DifferingContentLength),
         ("Content-Length: §1, 2", DifferingContentLength),
         ("Transfer-Encoding: gzip", InvalidTransferEncoding),
         ("Transfer-Encoding: §chunked, gzip", InvalidTransferEncoding),
-        (
-            "Transfer-Encoding: chunked\r\nTransfer-Encoding: §chunked",
-            InvalidTransferEncoding,
-        ),
+        ("Transfer-Encoding: chunked\r\nTransfer-Encoding: §chunked", InvalidTransferEncoding),
         ("Transfer-Encoding: §,chunked", InvalidTransferEncoding),
         ("Transfer-Encoding: chunked;q=1", InvalidTransferEncoding),
         ("Transfer-Encoding:", InvalidTransferEncoding),
@@ -65,32 +45,17 @@ fn ambiguous_framing_is_refused() {
     ] {
         assert_refused(&post(fields), kind, 400);
     }
-    for length in [
-        "+1",
-        "-1",
-        "0x1",
-        "1 2",
-        "1,",
-        "",
-        "9223372036854775808",
-        "18446744073709551617",
-    ] {
-        assert_refused(
-            &post(&format!("Content-Length: §{length}")),
-            InvalidContentLength,
-            400,
-        );
+    for length in
+        ["+1", "-1", "0x1", "1 2", "1,", "", "9223372036854775808", "18446744073709551617"]
+    {
+        assert_refused(&post(&format!("Content-Length: §{length}")), InvalidContentLength, 400);
     }
     assert_refused(
         "POST / HTTP/1.0\r\nTransfer-Encoding: §chunked\r\n",
         TransferEncodingInHttp10,
         400,
     );
-    assert_refused(
-        &post("Transfer-Encoding: gzip, chunked"),
-        UnsupportedTransferCoding,
-        501,
-    );
+    assert_refused(&post("Transfer-Encoding: gzip, chunked"), UnsupportedTransferCoding, 501);
 }
 
 #[test]
@@ -138,11 +103,7 @@ fn a_bad_request_line_is_refused_without_waiting_for_the_rest() {
 
 #[test]
 fn there_must_be_one_valid_host() {
-    assert_refused(
-        "GET / HTTP/1.1\r\nAccept: text/html\r\n\r\n",
-        MissingHost,
-        400,
-    );
+    assert_refused("GET / HTTP/1.1\r\nAccept: text/html\r\n\r\n", MissingHost, 400);
     assert_refused("GET http://a.test/ HTTP/1.1\r\n\r\n", MissingHost, 400);
     assert_refused(&post("§host: a.test"), RepeatedHost, 400);
     assert_eq!(accepted("GET / HTTP/1.0\r\n\r\n").host, None);
@@ -172,16 +133,10 @@ fn there_must_be_one_valid_host() {
 fn each_limit_admits_its_own_size_and_no_more() {
     let rules = Rules::web();
     let target = |len: usize| format!("GET /{} HTTP/1.1\r\nHost: a\r\n\r\n", "a".repeat(len - 1));
-    assert_eq!(
-        accepted(&target(rules.max_target())).target.len(),
-        rules.max_target()
-    );
+    assert_eq!(accepted(&target(rules.max_target())).target.len(), rules.max_target());
     assert_refused(&target(rules.max_target() + 1), TargetTooLong, 414);
     let head = |len: usize| post(&format!("A: {}", "a".repeat(len - post("A: ").len())));
-    assert_eq!(
-        accepted(&(head(rules.max_head()) + "body")).len,
-        rules.max_head()
-    );
+    assert_eq!(accepted(&(head(rules.max_head()) + "body")).len, rules.max_head());
     assert_refused(&head(rules.max_head() + 1), HeadTooLarge, 431);
     assert_refused(&"\n".repeat(rules.max_head()), HeadTooLarge, 431);
     let fields = |count: usize| post(&vec!["A: b"; count - 1].join("\r\n"));
@@ -202,13 +157,7 @@ fn each_form_of_target_gives_its_host_and_path() {
     ] {
         let head = format!("{line} HTTP/1.1\r\nHost: a.test\r\n\r\n");
         let request = accepted(&head);
-        assert_eq!(
-            (
-                text(request.host.unwrap(), &head),
-                text(request.path, &head)
-            ),
-            (host, path)
-        );
+        assert_eq!((text(request.host.unwrap(), &head), text(request.path, &head)), (host, path));
     }
 }
 
@@ -220,10 +169,7 @@ fn methods_are_recognised_in_capitals_only() {
         for (name, expected) in [(name.to_uppercase(), method), (name, Other)] {
             let head = format!("{name} / HTTP/1.1\r\nHost: a.test\r\n\r\n");
             let request = accepted(&head);
-            assert_eq!(
-                (request.method, text(request.method_span, &head)),
-                (expected, &*name)
-            );
+            assert_eq!((request.method, text(request.method_span, &head)), (expected, &*name));
         }
     }
 }
@@ -234,14 +180,8 @@ fn the_fields_decide_the_framing() {
         ("A: b", Framing::None),
         ("Content_Length: 5", Framing::None),
         ("Content-Length: 0", Framing::Length(0)),
-        (
-            "Content-Length: 007\r\ncontent-length: 7, 7",
-            Framing::Length(7),
-        ),
-        (
-            "Content-Length: 9223372036854775807",
-            Framing::Length(i64::MAX as u64),
-        ),
+        ("Content-Length: 007\r\ncontent-length: 7, 7", Framing::Length(7)),
+        ("Content-Length: 9223372036854775807", Framing::Length(i64::MAX as u64)),
         ("Transfer-Encoding: chunked", Framing::Chunked),
         ("transfer-encoding:\tCHUNKED ", Framing::Chunked),
     ] {
@@ -256,25 +196,15 @@ fn the_fields_and_version_decide_what_becomes_of_the_connection() {
         (0, "A: b", ""),
         (0, "Connection: Keep-Alive", "keep"),
         (1, "Connection: keep-alive\r\nConnection: CLOSE", ""),
-        (
-            1,
-            "Connection: keep-alive, Upgrade\r\nUpgrade: websocket",
-            "keep upgrade",
-        ),
+        (1, "Connection: keep-alive, Upgrade\r\nUpgrade: websocket", "keep upgrade"),
         (0, "Connection: upgrade\r\nUpgrade: websocket", ""),
         (1, "Upgrade: websocket", "keep"),
         (1, "Connection: upgrade\r\nUpgrade:", "keep"),
-        (
-            1,
-            "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c",
-            "keep upgrade names",
-        ),
+        (1, "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c", "keep upgrade names"),
         (1, "Expect: 100-Continue", "keep continue"),
         (0, "Expect: 100-continue", ""),
     ] {
-        let request = accepted(&format!(
-            "GET / HTTP/1.{minor}\r\nHost: a\r\n{fields}\r\n\r\n"
-        ));
+        let request = accepted(&format!("GET / HTTP/1.{minor}\r\nHost: a\r\n{fields}\r\n\r\n"));
         let found = [
             request.keep_alive,
             request.upgrade,
@@ -292,17 +222,11 @@ fn the_fields_and_version_decide_what_becomes_of_the_connection() {
 #[test]
 fn blank_lines_before_a_head_and_bare_line_feeds_in_it_are_accepted() {
     let head = "\r\n\nGET / HTTP/1.1\nHost:a.test \nsOAPAction: \t\"é\"\t\nEmpty: \n\n";
-    let (request, fields) = harness::request(&Rules::web(), format!("{head}next").as_bytes(), 1)
-        .unwrap()
-        .unwrap();
-    let fields: Vec<_> = fields
-        .iter()
-        .map(|field| (text(field.name, head), text(field.value, head)))
-        .collect();
-    assert_eq!(
-        fields,
-        [("Host", "a.test"), ("sOAPAction", "\"é\""), ("Empty", "")]
-    );
+    let (request, fields) =
+        harness::request(&Rules::web(), format!("{head}next").as_bytes(), 1).unwrap().unwrap();
+    let fields: Vec<_> =
+        fields.iter().map(|field| (text(field.name, head), text(field.value, head))).collect();
+    assert_eq!(fields, [("Host", "a.test"), ("sOAPAction", "\"é\""), ("Empty", "")]);
     assert_eq!(request.len, head.len());
 }
 
@@ -322,9 +246,6 @@ fn known_names_are_recognised_in_any_case_and_near_misses_are_not() {
         assert_eq!(known(name).name(), Some(&*name.to_lowercase()));
         assert_eq!(known(&name.to_uppercase()), known(name));
         let stem = &name[..name.len() - 1];
-        assert_eq!(
-            [stem, &format!("{stem}_"), &format!("{name}s")].map(known),
-            [Known::Other; 3]
-        );
+        assert_eq!([stem, &format!("{stem}_"), &format!("{name}s")].map(known), [Known::Other; 3]);
     }
 }

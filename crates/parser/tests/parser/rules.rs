@@ -23,14 +23,8 @@ fn each_part_obeys_its_own_alphabet() {
     assert_eq!(refusal(&rules, "GET /$_", "P: @_"), None);
     assert_eq!(refusal(&rules, "PUT /", "A: b"), Some(ErrorKind::Method));
     assert_eq!(refusal(&rules, "GET /@", "A: b"), Some(ErrorKind::Target));
-    assert_eq!(
-        refusal(&rules, "GET /", "A_: b"),
-        Some(ErrorKind::FieldName)
-    );
-    assert_eq!(
-        refusal(&rules, "GET /", "A: $"),
-        Some(ErrorKind::FieldValue)
-    );
+    assert_eq!(refusal(&rules, "GET /", "A_: b"), Some(ErrorKind::FieldName));
+    assert_eq!(refusal(&rules, "GET /", "A: $"), Some(ErrorKind::FieldValue));
 }
 
 #[test]
@@ -41,10 +35,7 @@ fn a_named_fields_alphabet_replaces_the_general_one_for_that_field_alone() {
         let rules = general.clone().with_field(name, digits).unwrap();
         let verdict = |field: String| refusal(&rules, "GET /", &field.to_uppercase());
         assert_eq!(verdict(format!("{name}:  1$ \t")), None);
-        assert_eq!(
-            verdict(format!("{name}: {}a", "1".repeat(100))),
-            Some(ErrorKind::FieldValue)
-        );
+        assert_eq!(verdict(format!("{name}: {}a", "1".repeat(100))), Some(ErrorKind::FieldValue));
         assert_eq!(verdict(format!("{name}: 1 2")), Some(ErrorKind::FieldValue));
         assert_eq!(verdict(format!("{}z: a", &name[..name.len() - 1])), None);
     }
@@ -56,10 +47,7 @@ fn no_alphabet_lets_a_delimiter_through() {
     let wide = wide.with_field("b", Alphabet::ALL).unwrap();
     assert_eq!(refusal(&wide, "G\x01T /\x7f", "A\x01: \x02"), None);
     for alphabet in [wide.method(), wide.target(), wide.field_name()] {
-        assert_eq!(
-            alphabet.intersection(&Alphabet::of(b"\0\r\n \t")),
-            Alphabet::EMPTY
-        );
+        assert_eq!(alphabet.intersection(&Alphabet::of(b"\0\r\n \t")), Alphabet::EMPTY);
     }
     for field in ["A: a\0b", "B: a\0b", "A: a\rb", "B: a\rb"] {
         assert!(refusal(&wide, "GET /", field).is_some(), "{field:?}");
@@ -68,20 +56,13 @@ fn no_alphabet_lets_a_delimiter_through() {
 
 #[test]
 fn named_fields_are_bounded_and_one_can_be_set_again() {
-    let full = (0..Rules::MAX_NAMED_FIELDS).fold(Rules::web(), |rules, n| {
-        rules.with_field(format!("x-{n}"), Alphabet::ALL).unwrap()
-    });
+    let full = (0..Rules::MAX_NAMED_FIELDS)
+        .fold(Rules::web(), |rules, n| rules.with_field(format!("x-{n}"), Alphabet::ALL).unwrap());
     assert_eq!(
         full.clone().with_field("more", Alphabet::ALL).unwrap_err(),
         RulesError::TooManyFields
     );
-    assert_eq!(
-        *full
-            .with_field("X-0", Alphabet::EMPTY)
-            .unwrap()
-            .field(b"x-0"),
-        Alphabet::EMPTY
-    );
+    assert_eq!(*full.with_field("X-0", Alphabet::EMPTY).unwrap().field(b"x-0"), Alphabet::EMPTY);
     for name in ["", "a:", &"n".repeat(64)] {
         assert_eq!(
             Rules::web().with_field(name, Alphabet::ALL).unwrap_err(),
@@ -95,19 +76,8 @@ fn only_the_rfc_preset_holds_a_target_to_its_grammar() {
     for start in ["GET /a%2Fb?x=1;y=@/?", "GET http://[::1]/"] {
         assert_eq!(refusal(&Rules::rfc(), start, "A: b"), None);
     }
-    for start in [
-        "GET /{",
-        "GET /?a[]=1",
-        "GET /%",
-        "GET /%41%4g",
-        "GET /é",
-        "GET http://a/|",
-    ] {
-        assert_eq!(
-            refusal(&Rules::rfc(), start, "A: b"),
-            Some(ErrorKind::Target),
-            "{start}"
-        );
+    for start in ["GET /{", "GET /?a[]=1", "GET /%", "GET /%41%4g", "GET /é", "GET http://a/|"] {
+        assert_eq!(refusal(&Rules::rfc(), start, "A: b"), Some(ErrorKind::Target), "{start}");
         assert_eq!(refusal(&Rules::web(), start, "A: b"), None);
     }
 }
@@ -133,11 +103,7 @@ fn only_the_rfc_preset_holds_values_to_their_grammars() {
         "X-Forwarded-For: 1.2.3",
         "X-Forwarded-For:",
     ] {
-        assert_eq!(
-            refusal(&Rules::rfc(), "GET /", field),
-            Some(ErrorKind::FieldValue),
-            "{field}"
-        );
+        assert_eq!(refusal(&Rules::rfc(), "GET /", field), Some(ErrorKind::FieldValue), "{field}");
         assert_eq!(refusal(&Rules::web(), "GET /", field), None);
     }
 }

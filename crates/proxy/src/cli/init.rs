@@ -19,26 +19,18 @@ const LOCAL_BINARY: &str = "/usr/local/bin/throughline";
 /// The unit goes to standard output and all else to standard error, so that it can be redirected.
 pub(super) fn run(file: &Path) -> Result<(), Failure> {
     let mut guide = match write_starter(file) {
-        Ok(()) => format!(
-            "Wrote {}. Put your application's address in it.",
-            file.display()
-        ),
+        Ok(()) => format!("Wrote {}. Put your application's address in it.", file.display()),
         Err(error) if error.kind() == ErrorKind::AlreadyExists && file.is_file() => {
             format!("{} exists, and is left as it is.", file.display())
         }
         Err(error) => {
-            return Err(Failure::cannot(
-                &format!("write {}", file.display()),
-                &error,
-            ));
+            return Err(Failure::cannot(&format!("write {}", file.display()), &error));
         }
     };
     guide += "\n\nTo run it under systemd, as root:\n";
     let cannot = |error| Failure::cannot("find this program and its directory", &error);
-    let (binary, file) = (
-        env::current_exe().map_err(cannot)?,
-        path::absolute(file).map_err(cannot)?,
-    );
+    let (binary, file) =
+        (env::current_exe().map_err(cannot)?, path::absolute(file).map_err(cannot)?);
     let mut place = |path: &Path, usual: &str, mode: &str| match usable_in_unit(path) {
         Some(path) => path.to_owned(),
         None => {
@@ -46,15 +38,8 @@ pub(super) fn run(file: &Path) -> Result<(), Failure> {
             usual.to_owned()
         }
     };
-    let (binary, file) = (
-        place(&binary, LOCAL_BINARY, "755"),
-        place(&file, USUAL_FILE, "644"),
-    );
-    print(
-        UNIT.replace(PACKAGED_BINARY, &binary)
-            .replace(USUAL_FILE, &file)
-            .trim_end(),
-    );
+    let (binary, file) = (place(&binary, LOCAL_BINARY, "755"), place(&file, USUAL_FILE, "644"));
+    print(UNIT.replace(PACKAGED_BINARY, &binary).replace(USUAL_FILE, &file).trim_end());
     let _ = writeln!(
         io::stderr(),
         "{guide}  useradd --system --no-create-home --shell /usr/sbin/nologin throughline
@@ -71,15 +56,12 @@ fn write_starter(file: &Path) -> io::Result<()> {
 
 /// The path, if the service can see it (homes and `/tmp` are hidden) and it needs no quoting.
 fn usable_in_unit(path: &Path) -> Option<&str> {
-    let is_visible = ["/etc", "/opt", "/srv", "/usr"]
-        .iter()
-        .any(|root| path.starts_with(root));
+    let is_visible = ["/etc", "/opt", "/srv", "/usr"].iter().any(|root| path.starts_with(root));
     path.to_str().filter(|text| is_visible && is_plain(text))
 }
 
 fn is_plain(text: &str) -> bool {
-    text.chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c))
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c))
 }
 
 /// As one word for a shell.

@@ -42,10 +42,7 @@ fn write_page(page: &mut Vec<u8>) -> io::Result<()> {
         let mut options = Vec::new();
         Man::new(command).render_options_section(&mut options)?;
         // Without the heading of a section of their own.
-        for line in String::from_utf8_lossy(&options)
-            .lines()
-            .filter(|it| !it.starts_with(".SH"))
-        {
+        for line in String::from_utf8_lossy(&options).lines().filter(|it| !it.starts_with(".SH")) {
             writeln!(page, "{line}")?;
         }
     }

@@ -30,13 +30,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(
-    Arguments {
-        command,
-        source,
-        control,
-    }: Arguments,
-) -> Result<(), Failure> {
+fn run(Arguments { command, source, control }: Arguments) -> Result<(), Failure> {
     let control = control.as_deref();
     let remote = |target| Remote::find(target, &source, control);
     let Some(command) = command else {
@@ -55,19 +49,14 @@ fn run(
         Command::Status { json, target } => remote(target)?.status(json),
         Command::Reload(target) => remote(target)?.order(&Request::Reload),
         Command::Upgrade(target) => remote(target)?.order(&Request::Upgrade),
-        Command::Drain {
-            server,
-            wait,
-            force,
-            target,
-        } => remote(target)?.drain(server, force, wait),
-        Command::Undrain { server, target } => remote(target)?.order(&Request::Undrain {
-            server: server.server,
-            upstream: server.upstream,
-        }),
-        Command::Demo if source.is_given() => Err(Failure::Usage(
-            "demo takes no --config, --listen or --to".into(),
-        )),
+        Command::Drain { server, wait, force, target } => {
+            remote(target)?.drain(server, force, wait)
+        }
+        Command::Undrain { server, target } => remote(target)?
+            .order(&Request::Undrain { server: server.server, upstream: server.upstream }),
+        Command::Demo if source.is_given() => {
+            Err(Failure::Usage("demo takes no --config, --listen or --to".into()))
+        }
         Command::Demo => demo::run(control),
         _ if source.is_given() || control.is_some() => Err(Failure::Usage(
             "this command takes no --config, --listen, --to or --control".into(),

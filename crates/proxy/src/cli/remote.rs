@@ -30,10 +30,7 @@ impl Remote {
             return Ok(Self(socket.into()));
         }
         let is_named = target.config.is_some() || source.is_given();
-        let origin = target
-            .config
-            .map(Origin::File)
-            .or_else(|| source.origin().ok());
+        let origin = target.config.map(Origin::File).or_else(|| source.origin().ok());
         let name = origin.as_ref().map(Origin::socket_name);
         let running = runtime_dir::sockets();
         let is_meant = |socket: &&PathBuf| name.as_ref().is_some_and(|name| socket.ends_with(name));
@@ -47,10 +44,7 @@ impl Remote {
             (None, ..) => "several proxies are running".into(),
         };
         let list = |paths: &[PathBuf]| -> String {
-            paths
-                .iter()
-                .map(|path| format!("\n  {}", path.display()))
-                .collect()
+            paths.iter().map(|path| format!("\n  {}", path.display())).collect()
         };
         Err(Failure::Refused(if running.is_empty() {
             let places = list(&runtime_dir::candidates());
@@ -93,10 +87,7 @@ impl Remote {
             thread::sleep(POLL);
             reply.in_flight = self.ask(&count)?.in_flight;
         }
-        print(format_args!(
-            "{}; {} in flight",
-            reply.text, reply.in_flight
-        ));
+        print(format_args!("{}; {} in flight", reply.text, reply.in_flight));
         Ok(())
     }
 
@@ -113,11 +104,7 @@ impl Remote {
                 self.0.display()
             ))
         })?;
-        if reply.ok {
-            Ok(reply)
-        } else {
-            Err(Failure::Refused(reply.text))
-        }
+        if reply.ok { Ok(reply) } else { Err(Failure::Refused(reply.text)) }
     }
 
     fn exchange(&self, request: &Request) -> io::Result<Reply> {
@@ -127,9 +114,7 @@ impl Remote {
         let mut reply = Vec::new();
         stream.read_to_end(&mut reply)?;
         if reply.is_empty() {
-            return Err(io::Error::other(
-                "it closed the connection without an answer",
-            ));
+            return Err(io::Error::other("it closed the connection without an answer"));
         }
         Ok(serde_json::from_slice(&reply)?)
     }

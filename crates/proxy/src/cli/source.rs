@@ -24,10 +24,7 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn file(path: PathBuf) -> Self {
-        Self {
-            config: Some(path),
-            ..Self::default()
-        }
+        Self { config: Some(path), ..Self::default() }
     }
 
     pub(super) fn is_given(&self) -> bool {
@@ -53,15 +50,10 @@ impl Source {
 
     /// The flags go through the same reader as a file, so they get the same defaults and checks.
     fn load_flags(&self) -> Result<Config, Failure> {
-        let mut text = format!(
-            "upstream.default.servers = {}\n",
-            toml::Value::from(self.to.clone())
-        );
+        let mut text =
+            format!("upstream.default.servers = {}\n", toml::Value::from(self.to.clone()));
         for address in &self.listen {
-            text += &format!(
-                "[[listener]]\naddress = {}\n",
-                toml::Value::from(address.as_str())
-            );
+            text += &format!("[[listener]]\naddress = {}\n", toml::Value::from(address.as_str()));
         }
         Config::parse(&text).map_err(|error| {
             let is_listener = error.key().is_some_and(|key| key.starts_with("listener"));
@@ -77,15 +69,11 @@ fn default_file() -> Result<&'static Path, Failure> {
         Ok(_) => true,
         Err(error) => error.kind() != std::io::ErrorKind::NotFound,
     };
-    DEFAULT_FILES
-        .into_iter()
-        .map(Path::new)
-        .find(is_there)
-        .ok_or_else(|| {
-            Failure::Usage(format!(
-                "found no configuration at {}\n\
+    DEFAULT_FILES.into_iter().map(Path::new).find(is_there).ok_or_else(|| {
+        Failure::Usage(format!(
+            "found no configuration at {}\n\
              Name a file with --config, use --listen ADDR --to ADDR, or try `throughline demo`.",
-                DEFAULT_FILES.join(" or ")
-            ))
-        })
+            DEFAULT_FILES.join(" or ")
+        ))
+    })
 }

@@ -18,10 +18,7 @@ pub(super) fn listen(setting: &Setting) -> Result<ListenAddress> {
 }
 
 pub(super) fn admin(setting: &Setting) -> Result<SocketAddr> {
-    setting.text(
-        r#"an IP address and port such as "127.0.0.1:9901""#,
-        local_socket,
-    )
+    setting.text(r#"an IP address and port such as "127.0.0.1:9901""#, local_socket)
 }
 
 pub(super) fn server(setting: &Setting) -> Result<ServerAddress> {
@@ -47,19 +44,10 @@ pub(super) fn server(setting: &Setting) -> Result<ServerAddress> {
 
 /// A network, or one address standing for itself.
 pub(super) fn network(setting: &Setting) -> Result<IpNet> {
-    setting.text(
-        r#"an IP address, or a network such as "10.0.0.0/8""#,
-        |text| {
-            let address = || {
-                text.parse::<IpAddr>()
-                    .map(|address| address.to_canonical().into())
-            };
-            text.parse::<IpNet>()
-                .map(|network| network.trunc())
-                .or_else(|_| address())
-                .ok()
-        },
-    )
+    setting.text(r#"an IP address, or a network such as "10.0.0.0/8""#, |text| {
+        let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+        text.parse::<IpNet>().map(|network| network.trunc()).or_else(|_| address()).ok()
+    })
 }
 
 /// Whether `text` has the form of a DNS name. Underscores pass, as container platforms use them.
@@ -125,20 +113,12 @@ fn remote_socket(text: &str) -> Option<ServerAddress> {
         return Some(ServerAddress::Tcp(address));
     }
     // Digits and dots are a mistyped IP address, which no resolver should be asked about.
-    let is_numeric = host
-        .bytes()
-        .all(|byte| byte.is_ascii_digit() || byte == b'.');
-    (is_host_name(host) && !is_numeric).then(|| ServerAddress::Name {
-        host: host.to_owned(),
-        port,
-    })
+    let is_numeric = host.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    (is_host_name(host) && !is_numeric).then(|| ServerAddress::Name { host: host.to_owned(), port })
 }
 
 fn unix_path(setting: &Setting) -> Result<Option<PathBuf>> {
-    let Some(written) = setting
-        .as_text()
-        .and_then(|text| text.strip_prefix("unix:"))
-    else {
+    let Some(written) = setting.as_text().and_then(|text| text.strip_prefix("unix:")) else {
         return Ok(None);
     };
     if written.is_empty() {

@@ -24,9 +24,7 @@ pub(super) fn request_rules(table: &Setting, limits: &Limits) -> Result<Rules> {
     }
     for header in headers.entries()? {
         let alphabet = narrow(&header.value, rules.field(header.name.as_bytes()))?;
-        rules = rules
-            .with_field(header.name, alphabet)
-            .map_err(|error| header.error(error))?;
+        rules = rules.with_field(header.name, alphabet).map_err(|error| header.error(error))?;
     }
     Ok(rules)
 }

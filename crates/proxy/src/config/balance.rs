@@ -13,27 +13,20 @@ pub(super) fn balance(setting: &Setting) -> Result<Balance> {
         ("latency", Balance::Latency),
     ];
     if !setting.is_table() {
-        return setting
-            .choice(POLICIES, &[])
-            .map_err(|error| {
-                match setting.as_text() {
+        return setting.choice(POLICIES, &[]).map_err(|error| match setting.as_text() {
             Some("hash") => setting.expected(r#"a table such as { hash = "path" }"#),
             Some("sticky") => setting.expected(
                 r#"a table such as { sticky = { cookie = "srv", secret_file = "sticky.key" } }"#,
             ),
             _ => error,
-        }
-            });
+        });
     }
     keys!(setting => hash, sticky);
     match (hash.is_given(), sticky.is_given()) {
         (true, false) => hash_key(&hash).map(Balance::Hash),
         (false, true) => {
             keys!(sticky => cookie, secret_file);
-            Ok(Balance::Sticky {
-                cookie: words::token(&cookie)?,
-                secret: secret(&secret_file)?,
-            })
+            Ok(Balance::Sticky { cookie: words::token(&cookie)?, secret: secret(&secret_file)? })
         }
         _ => Err(setting.error("expected either `hash` or `sticky`")),
     }
@@ -49,10 +42,7 @@ fn hash_key(setting: &Setting) -> Result<HashKey> {
         };
     }
     keys!(setting => header, cookie);
-    match (
-        header.optional(words::token)?,
-        cookie.optional(words::token)?,
-    ) {
+    match (header.optional(words::token)?, cookie.optional(words::token)?) {
         (Some(name), None) => Ok(HashKey::Header(name.to_ascii_lowercase())),
         (None, Some(name)) => Ok(HashKey::Cookie(name)),
         _ => Err(setting.error("expected either `header` or `cookie`")),

@@ -33,12 +33,7 @@ impl ConfigError {
     }
 
     pub(super) fn new(reason: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            file: None,
-            place: None,
-            key: None,
-            reason: reason.into(),
-        }))
+        Self(Box::new(Details { file: None, place: None, key: None, reason: reason.into() }))
     }
 
     /// Points at byte `offset` of `text`.
@@ -60,12 +55,7 @@ impl ConfigError {
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details {
-            file,
-            place,
-            key,
-            reason,
-        } = &*self.0;
+        let Details { file, place, key, reason } = &*self.0;
         match (file, place) {
             (Some(file), Some(at)) => write!(f, "{}:{}:{}: ", file.display(), at.line, at.column)?,
             (Some(file), None) => write!(f, "{}: ", file.display())?,
@@ -77,11 +67,7 @@ impl fmt::Display for ConfigError {
         }
         f.write_str(reason)?;
         match place {
-            Some(Place {
-                column,
-                excerpt: Some(excerpt),
-                ..
-            }) => {
+            Some(Place { column, excerpt: Some(excerpt), .. }) => {
                 write!(f, "\n    {excerpt}\n    {:>column$}", "^")
             }
             _ => Ok(()),
@@ -130,10 +116,7 @@ pub(super) fn nearest<'a>(
 
 /// Lists `names` as prose, each between two `quote`s.
 pub(super) fn alternatives(names: &[&str], quote: char) -> String {
-    let quoted: Vec<_> = names
-        .iter()
-        .map(|name| format!("{quote}{name}{quote}"))
-        .collect();
+    let quoted: Vec<_> = names.iter().map(|name| format!("{quote}{name}{quote}")).collect();
     match quoted.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("{} or {last}", rest.join(", ")),
         _ => quoted.concat(),

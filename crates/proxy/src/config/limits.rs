@@ -25,9 +25,8 @@ pub(super) fn limits(table: &Setting) -> Result<(Limits, u64)> {
         )));
     }
     let limits = Limits {
-        max_client_connections: max_client_connections.or(None, |s| {
-            s.unless("auto", |s| s.integer(1..=MOST_CONNECTIONS))
-        })?,
+        max_client_connections: max_client_connections
+            .or(None, |s| s.unless("auto", |s| s.integer(1..=MOST_CONNECTIONS)))?,
         max_target: target,
         max_head: head,
         max_headers: max_headers.or(128, |s| s.integer(1..=10_000))?,

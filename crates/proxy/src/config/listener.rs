@@ -32,10 +32,7 @@ pub(super) fn admin(table: &Setting, listeners: &[Listener]) -> Result<SocketAdd
 }
 
 fn ensure_free(setting: &Setting, wanted: &ListenAddress, listeners: &[Listener]) -> Result<()> {
-    match listeners
-        .iter()
-        .find(|other| other.address.overlaps(wanted))
-    {
+    match listeners.iter().find(|other| other.address.overlaps(wanted)) {
         Some(Listener { address, .. }) => Err(setting.error(format_args!(
             "{wanted} is already taken by the listener on {address}; expected another address"
         ))),

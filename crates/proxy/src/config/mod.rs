@@ -89,10 +89,7 @@ impl Config {
         let request_rules = alphabets::request_rules(&alphabets, &limits)?;
         let upstreams = upstream::upstreams(&upstream, &listeners)?;
         let routes = routes::routes(&route, &upstreams, max_body)?;
-        let upstreams: Vec<_> = upstreams
-            .into_iter()
-            .map(|(upstream, _)| upstream)
-            .collect();
+        let upstreams: Vec<_> = upstreams.into_iter().map(|(upstream, _)| upstream).collect();
         let router = Router::new(&routes, &upstreams);
         Ok(Self {
             runtime,

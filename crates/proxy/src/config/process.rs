@@ -64,10 +64,8 @@ pub(super) fn log(table: &Setting) -> Result<Log> {
         ("debug", LevelFilter::DEBUG),
         ("trace", LevelFilter::TRACE),
     ];
-    const FORMATS: &[(&str, AccessFormat)] = &[
-        ("combined", AccessFormat::Combined),
-        ("json", AccessFormat::Json),
-    ];
+    const FORMATS: &[(&str, AccessFormat)] =
+        &[("combined", AccessFormat::Combined), ("json", AccessFormat::Json)];
     keys!(table => level, access, access_format, request_id);
     Ok(Log {
         level: level.or(LevelFilter::INFO, |s| s.choice(LEVELS, &[]))?,

@@ -80,10 +80,9 @@ pub(super) fn byte_rate(setting: &Setting) -> Result<u64> {
     if setting.as_unsigned() == Some(0) {
         return Ok(0);
     }
-    setting.text(
-        r#"a rate such as "1KiB/s", at most "1GiB/s", or 0 for none"#,
-        |text| bytes(text.trim_end().strip_suffix("/s")?).filter(|&rate| rate <= GIB),
-    )
+    setting.text(r#"a rate such as "1KiB/s", at most "1GiB/s", or 0 for none"#, |text| {
+        bytes(text.trim_end().strip_suffix("/s")?).filter(|&rate| rate <= GIB)
+    })
 }
 
 pub(super) fn percentage(setting: &Setting) -> Result<u32> {
@@ -95,9 +94,7 @@ pub(super) fn percentage(setting: &Setting) -> Result<u32> {
 
 pub(super) fn show_size(size: u64) -> String {
     let units = [("PiB", PIB), ("GiB", GIB), ("MiB", MIB), ("KiB", KIB)];
-    let whole = units
-        .into_iter()
-        .find(|&(_, unit)| size >= unit && size.is_multiple_of(unit));
+    let whole = units.into_iter().find(|&(_, unit)| size >= unit && size.is_multiple_of(unit));
     let (name, unit) = whole.unwrap_or(("B", 1));
     format!("{}{name}", size / unit)
 }

@@ -57,12 +57,8 @@ pub(super) fn routes(
     max_body: u64,
 ) -> Result<Vec<Route>> {
     let names = upstreams.iter().map(|(upstream, _)| upstream.name.as_str());
-    let mut reader = Reader {
-        upstreams,
-        indexes: names.zip(0..).collect(),
-        max_body,
-        names: HashSet::new(),
-    };
+    let mut reader =
+        Reader { upstreams, indexes: names.zip(0..).collect(), max_body, names: HashSet::new() };
     let mut routes = list.list(|table| reader.route(table))?;
     for (route, position) in routes.iter_mut().zip(1..) {
         if route.name.is_empty() {
@@ -133,17 +129,11 @@ impl Reader<'_> {
         if !setting.is_given() && self.upstreams.len() == 1 {
             return Ok(0);
         }
-        setting
-            .as_text()
-            .and_then(|name| self.indexes.get(name).copied())
-            .ok_or_else(|| {
-                let names: Vec<_> = self
-                    .upstreams
-                    .iter()
-                    .map(|(upstream, _)| &*upstream.name)
-                    .collect();
-                setting.expected_one_of("the NAME of an [upstream.NAME]", &names)
-            })
+        setting.as_text().and_then(|name| self.indexes.get(name).copied()).ok_or_else(|| {
+            let names: Vec<_> =
+                self.upstreams.iter().map(|(upstream, _)| &*upstream.name).collect();
+            setting.expected_one_of("the NAME of an [upstream.NAME]", &names)
+        })
     }
 }
 

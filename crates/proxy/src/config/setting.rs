@@ -40,12 +40,7 @@ pub(super) struct Setting<'a> {
 
 impl<'a> Setting<'a> {
     pub(super) fn root(source: &'a Source<'a>, document: &'a Spanned<DeValue<'a>>) -> Self {
-        Self {
-            source,
-            key: String::new(),
-            offset: None,
-            value: Some(document.get_ref()),
-        }
+        Self { source, key: String::new(), offset: None, value: Some(document.get_ref()) }
     }
 
     pub(super) fn is_given(&self) -> bool {
@@ -104,33 +99,24 @@ impl<'a> Setting<'a> {
         what: &str,
         parse: impl FnOnce(&'a str) -> Option<T>,
     ) -> Result<T> {
-        self.as_text()
-            .and_then(parse)
-            .ok_or_else(|| self.expected(what))
+        self.as_text().and_then(parse).ok_or_else(|| self.expected(what))
     }
 
     pub(super) fn boolean(&self) -> Result<bool> {
-        self.as_boolean()
-            .ok_or_else(|| self.expected("true or false, without quotes"))
+        self.as_boolean().ok_or_else(|| self.expected("true or false, without quotes"))
     }
 
     pub(super) fn integer<T>(&self, range: RangeInclusive<T>) -> Result<T>
     where
         T: TryFrom<u64> + PartialOrd + Display,
     {
-        let number = self
-            .as_unsigned()
-            .and_then(|number| T::try_from(number).ok());
-        number
-            .filter(|number| range.contains(number))
-            .ok_or_else(|| {
-                let (least, most) = (range.start(), range.end());
-                let quoted = self
-                    .as_text()
-                    .is_some_and(|text| text.parse::<u64>().is_ok());
-                let hint = if quoted { ", without quotes" } else { "" };
-                self.expected(format_args!("a whole number from {least} to {most}{hint}"))
-            })
+        let number = self.as_unsigned().and_then(|number| T::try_from(number).ok());
+        number.filter(|number| range.contains(number)).ok_or_else(|| {
+            let (least, most) = (range.start(), range.end());
+            let quoted = self.as_text().is_some_and(|text| text.parse::<u64>().is_ok());
+            let hint = if quoted { ", without quotes" } else { "" };
+            self.expected(format_args!("a whole number from {least} to {most}{hint}"))
+        })
     }
 
     /// Reads one of a few words. Those in `reserved` name features that this version lacks.
@@ -164,10 +150,7 @@ impl<'a> Setting<'a> {
             }
             Some(_) => return Err(self.expected("a list in square brackets")),
         };
-        Ok(items
-            .iter()
-            .map(|item| self.nested(self.key.clone(), Some(item)))
-            .collect())
+        Ok(items.iter().map(|item| self.nested(self.key.clone(), Some(item))).collect())
     }
 
     pub(super) fn list<T>(&self, read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
@@ -245,12 +228,8 @@ impl<'a> Setting<'a> {
             Some(DeValue::Array(_)) => "a list".into(),
             Some(DeValue::Table(_)) => "a table".into(),
         };
-        let meant = self
-            .as_text()
-            .and_then(|text| nearest(text, words.iter().copied()));
-        let hint = meant
-            .map(|word| format!("; did you mean {word:?}?"))
-            .unwrap_or_default();
+        let meant = self.as_text().and_then(|text| nearest(text, words.iter().copied()));
+        let hint = meant.map(|word| format!("; did you mean {word:?}?")).unwrap_or_default();
         self.error(format_args!("expected {what}, found {found}{hint}"))
     }
 
@@ -283,9 +262,7 @@ pub(super) struct Entry<'a> {
 impl Entry<'_> {
     /// An error that points at the key rather than at its value.
     pub(super) fn error(&self, reason: impl Display) -> ConfigError {
-        self.value
-            .error(reason)
-            .at(self.value.source.text, self.offset)
+        self.value.error(reason).at(self.value.source.text, self.offset)
     }
 
     fn refuse(&self, known: &[&str], reserved: &[&str]) -> ConfigError {

@@ -28,10 +28,7 @@ impl<'a> Source<'a> {
 
     pub(super) fn document(&self) -> Result<Spanned<DeValue<'a>>, ConfigError> {
         match DeTable::parse(self.text) {
-            Ok(table) => Ok(Spanned::new(
-                table.span(),
-                DeValue::Table(table.into_inner()),
-            )),
+            Ok(table) => Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner()))),
             Err(error) => Err(self.syntax_error(&error)),
         }
     }
@@ -42,11 +39,7 @@ impl<'a> Source<'a> {
             return ConfigError::new(reason);
         };
         let (before, after) = self.text.split_at_checked(span.start).unwrap_or_default();
-        let line = before
-            .rsplit('\n')
-            .next()
-            .into_iter()
-            .chain(after.lines().next());
+        let line = before.rsplit('\n').next().into_iter().chain(after.lines().next());
         let reason = match line.flat_map(str::chars).find_map(lookalike) {
             Some(hint) => format!("{reason} (this line has {hint})"),
             None => reason,
@@ -68,9 +61,7 @@ fn lookalike(character: char) -> Option<&'static str> {
 /// Reads a whole file of bounded size.
 pub(super) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?
-        .take(LARGEST_FILE + 1)
-        .read_to_end(&mut bytes)?;
+    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > LARGEST_FILE {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
@@ -87,9 +78,7 @@ pub(super) fn read_text(path: &Path) -> Result<String, ConfigError> {
         _ => None,
     };
     if let Some(encoding) = wide {
-        return Err(ConfigError::new(format!(
-            "the file is in {encoding}; save it as UTF-8"
-        )));
+        return Err(ConfigError::new(format!("the file is in {encoding}; save it as UTF-8")));
     }
     String::from_utf8(bytes).map_err(|error| {
         let text = String::from_utf8_lossy(error.as_bytes());

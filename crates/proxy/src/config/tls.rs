@@ -50,10 +50,8 @@ impl Config {
 }
 
 pub(super) fn listener(table: &Setting) -> Result<Arc<Termination>> {
-    const MODES: &[(&str, ClientAuth)] = &[
-        ("required", ClientAuth::Required),
-        ("optional", ClientAuth::Optional),
-    ];
+    const MODES: &[(&str, ClientAuth)] =
+        &[("required", ClientAuth::Required), ("optional", ClientAuth::Optional)];
     keys!(table => certificates, client_ca, client_auth);
     if !certificates.is_given() {
         return Err(

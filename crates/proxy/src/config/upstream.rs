@@ -26,10 +26,7 @@ pub(super) fn upstreams(
         return Err(table.error("missing; expected at least one [upstream.NAME] with `servers`"));
     }
     let roots = SystemRoots::default();
-    entries
-        .iter()
-        .map(|entry| upstream(entry, listeners, &roots))
-        .collect()
+    entries.iter().map(|entry| upstream(entry, listeners, &roots)).collect()
 }
 
 fn upstream(
@@ -50,10 +47,7 @@ fn upstream(
         retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health, tls
     );
     let protocol = protocol.or(Protocol::Http1, |s| {
-        s.choice(
-            &[("http1", Protocol::Http1), ("http2", Protocol::Http2)],
-            &[],
-        )
+        s.choice(&[("http1", Protocol::Http1), ("http2", Protocol::Http2)], &[])
     })?;
     let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
     let mut tls = UpstreamTls::read(&tls, protocol, roots)?;
@@ -89,18 +83,12 @@ struct Pool {
 }
 
 impl Pool {
-    const DEFAULT: Self = Self {
-        min_connections: 0,
-        max_connections: None,
-        pipeline: Pipeline::Auto,
-    };
+    const DEFAULT: Self =
+        Self { min_connections: 0, max_connections: None, pipeline: Pipeline::Auto };
 
     fn with(self, min: &Setting, max: &Setting, pipeline: &Setting) -> Result<Self> {
-        const MODES: &[(&str, Pipeline)] = &[
-            ("auto", Pipeline::Auto),
-            ("on", Pipeline::On),
-            ("off", Pipeline::Off),
-        ];
+        const MODES: &[(&str, Pipeline)] =
+            &[("auto", Pipeline::Auto), ("on", Pipeline::On), ("off", Pipeline::Off)];
         let least = min.or(self.min_connections, |s| s.integer(0..=u16::MAX.into()))?;
         let most = max.or(self.max_connections, |s| {
             s.unless("unlimited", |s| s.integer(1..=MOST_CONNECTIONS))
@@ -136,10 +124,7 @@ fn server_list(
                 "{address} is listed twice; list it once, with a `weight` for a larger share"
             )));
         }
-        if let Some(own) = listeners
-            .iter()
-            .find(|own| own.address.receives(address, listeners))
-        {
+        if let Some(own) = listeners.iter().find(|own| own.address.receives(address, listeners)) {
             return Err(item.error(format_args!(
                 "{address} is this proxy's own listener on {}, so requests would loop; \
                  expected the address of a backend",
@@ -167,11 +152,7 @@ fn server(item: &Setting, pool: Pool, tls: &mut UpstreamTls) -> Result<Server> {
         (item.clone(), 1, false, pool)
     };
     let address = address::server(&written)?;
-    let Pool {
-        min_connections,
-        max_connections,
-        pipeline,
-    } = pool;
+    let Pool { min_connections, max_connections, pipeline } = pool;
     Ok(Server {
         tls: tls.towards(&written, &address)?,
         address,
@@ -185,12 +166,7 @@ fn server(item: &Setting, pool: Pool, tls: &mut UpstreamTls) -> Result<Server> {
 
 fn health_check(table: &Setting) -> Result<HealthCheck> {
     keys!(table => path, host, interval, timeout, status, body, fall, rise);
-    let statuses = |s: &Setting| {
-        s.one_or_more()?
-            .iter()
-            .map(|s| s.integer(200..=599))
-            .collect()
-    };
+    let statuses = |s: &Setting| s.one_or_more()?.iter().map(|s| s.integer(200..=599)).collect();
     let some_text = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     Ok(HealthCheck {
         path: words::origin_target(&path)?,

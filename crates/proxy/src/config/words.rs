@@ -21,9 +21,7 @@ pub(super) fn is_token(text: &str) -> bool {
 
 fn is_made_of(text: &str, marks: &[u8]) -> bool {
     !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || marks.contains(&byte))
 }
 
 /// The name of a field or of a cookie.
@@ -33,9 +31,8 @@ pub(super) fn token(setting: &Setting) -> Result<String> {
 }
 
 pub(super) fn method(setting: &Setting) -> Result<String> {
-    let text = setting.text(r#"one method, such as "GET""#, |text| {
-        is_token(text).then_some(text)
-    })?;
+    let text =
+        setting.text(r#"one method, such as "GET""#, |text| is_token(text).then_some(text))?;
     // Methods are case-sensitive (RFC 9110 section 9.1), so "get" would silently match nothing.
     let capitals = text.to_ascii_uppercase();
     if text != capitals {
@@ -57,21 +54,14 @@ pub(super) fn host_pattern(setting: &Setting) -> Result<HostPattern> {
 
 /// A value for the `Host` field.
 pub(super) fn authority(setting: &Setting) -> Result<String> {
-    setting.text(
-        r#"a host with an optional port, such as "example.com""#,
-        |text| {
-            let has_port =
-                |(host, port): (&str, &str)| is_host(host) && port.parse::<u16>().is_ok();
-            (is_host(text) || text.rsplit_once(':').is_some_and(has_port)).then(|| text.to_owned())
-        },
-    )
+    setting.text(r#"a host with an optional port, such as "example.com""#, |text| {
+        let has_port = |(host, port): (&str, &str)| is_host(host) && port.parse::<u16>().is_ok();
+        (is_host(text) || text.rsplit_once(':').is_some_and(has_port)).then(|| text.to_owned())
+    })
 }
 
 fn is_host(text: &str) -> bool {
-    match text
-        .strip_prefix('[')
-        .and_then(|text| text.strip_suffix(']'))
-    {
+    match text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
         Some(address) => address.parse::<Ipv6Addr>().is_ok(),
         None => is_host_name(text),
     }
@@ -118,9 +108,7 @@ pub(super) fn path(setting: &Setting) -> Result<Vec<u8>> {
 
 /// Refuses a pattern that no normalised target could match, even with `rest` after it.
 fn target_followed_by(setting: &Setting, rest: &[u8]) -> Result<Vec<u8>> {
-    setting.text(r#"a path that begins with "/""#, |text| {
-        text.starts_with('/').then_some(())
-    })?;
+    setting.text(r#"a path that begins with "/""#, |text| text.starts_with('/').then_some(()))?;
     let pattern = target_part(setting)?;
     let example = [&pattern, rest].concat();
     let (path, _) = normal::split_query(&example);

@@ -40,14 +40,7 @@ pub(super) async fn follow(host: String, reporter: mpsc::Sender<Finding>) {
                 info!(host, ?addresses, "resolved the server's name");
             }
             known = Some(addresses.clone());
-            if reporter
-                .send(Finding::Resolved {
-                    host: host.clone(),
-                    addresses,
-                })
-                .await
-                .is_err()
-            {
+            if reporter.send(Finding::Resolved { host: host.clone(), addresses }).await.is_err() {
                 return;
             }
         }

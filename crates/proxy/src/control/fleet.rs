@@ -26,14 +26,8 @@ pub(super) struct Order {
 }
 
 pub(super) enum Finding {
-    Resolved {
-        host: String,
-        addresses: Vec<IpAddr>,
-    },
-    Probed {
-        server: Arc<Server>,
-        passes: bool,
-    },
+    Resolved { host: String, addresses: Vec<IpAddr> },
+    Probed { server: Arc<Server>, passes: bool },
 }
 
 pub(super) struct Fleet {
@@ -75,13 +69,7 @@ impl Fleet {
         knowledge: Knowledge,
     ) -> Self {
         let (reporter, findings) = mpsc::channel(64);
-        Self {
-            snapshot,
-            mailboxes,
-            knowledge,
-            reporter,
-            findings,
-        }
+        Self { snapshot, mailboxes, knowledge, reporter, findings }
     }
 
     /// Runs until nobody can send an order any more.
@@ -91,18 +79,10 @@ impl Fleet {
         loop {
             let mut config = Arc::clone(&self.snapshot.borrow().config);
             let next = waiting.as_ref().map(|(order, _)| &*order.config);
-            self.follow_names(
-                hosts(&config)
-                    .chain(next.into_iter().flat_map(hosts))
-                    .collect(),
-            );
+            self.follow_names(hosts(&config).chain(next.into_iter().flat_map(hosts)).collect());
             let due = waiting.as_ref().map(|(order, deadline)| {
                 let is_known = |host| self.knowledge.names[host].addresses.is_some();
-                if hosts(&order.config).all(is_known) {
-                    Instant::now()
-                } else {
-                    *deadline
-                }
+                if hosts(&order.config).all(is_known) { Instant::now() } else { *deadline }
             });
             let mut carried_out = None;
             tokio::select! {
@@ -142,16 +122,10 @@ impl Fleet {
     fn follow_names(&mut self, hosts: HashSet<&String>) {
         self.knowledge.names.retain(|host, _| hosts.contains(host));
         for host in hosts {
-            self.knowledge
-                .names
-                .entry(host.clone())
-                .or_insert_with(|| Name {
-                    addresses: None,
-                    _task: Task(tokio::spawn(dns::follow(
-                        host.clone(),
-                        self.reporter.clone(),
-                    ))),
-                });
+            self.knowledge.names.entry(host.clone()).or_insert_with(|| Name {
+                addresses: None,
+                _task: Task(tokio::spawn(dns::follow(host.clone(), self.reporter.clone()))),
+            });
         }
     }
 
@@ -165,9 +139,8 @@ impl Fleet {
                 let known = before.iter().position(|probe| {
                     Arc::ptr_eq(&probe.server, &member.server) && probe.check == *check
                 });
-                self.knowledge
-                    .probes
-                    .push(known.map(|at| before.swap_remove(at)).unwrap_or_else(|| {
+                self.knowledge.probes.push(known.map(|at| before.swap_remove(at)).unwrap_or_else(
+                    || {
                         let prober = probe::Prober::new(&upstream.name, member, check);
                         Probe {
                             server: Arc::clone(&member.server),
@@ -177,17 +150,15 @@ impl Fleet {
                                 prober.run(member.passes_probes, self.reporter.clone()),
                             )),
                         }
-                    }));
+                    },
+                ));
             }
         }
     }
 }
 
 fn hosts(config: &Config) -> impl Iterator<Item = &String> {
-    let servers = config
-        .upstreams
-        .iter()
-        .flat_map(|upstream| &upstream.servers);
+    let servers = config.upstreams.iter().flat_map(|upstream| &upstream.servers);
     servers.filter_map(|server| match &server.address {
         ServerAddress::Name { host, .. } => Some(host),
         ServerAddress::Tcp(_) | ServerAddress::Unix(_) => None,
@@ -196,10 +167,7 @@ fn hosts(config: &Config) -> impl Iterator<Item = &String> {
 
 impl Knowledge {
     pub(crate) fn recalling(memory: Memory) -> Self {
-        Self {
-            memory,
-            ..Self::default()
-        }
+        Self { memory, ..Self::default() }
     }
 
     fn add(&mut self, finding: Finding) {
@@ -210,10 +178,8 @@ impl Knowledge {
                 }
             }
             Finding::Probed { server, passes } => {
-                for probe in self
-                    .probes
-                    .iter_mut()
-                    .filter(|probe| Arc::ptr_eq(&probe.server, &server))
+                for probe in
+                    self.probes.iter_mut().filter(|probe| Arc::ptr_eq(&probe.server, &server))
                 {
                     probe.passes = passes;
                 }
@@ -224,18 +190,11 @@ impl Knowledge {
 
 impl Findings for Knowledge {
     fn addresses_of(&self, host: &str) -> &[IpAddr] {
-        self.names
-            .get(host)
-            .and_then(|name| name.addresses.as_deref())
-            .unwrap_or_default()
+        self.names.get(host).and_then(|name| name.addresses.as_deref()).unwrap_or_default()
     }
 
     fn passes_probes(&self, upstream: &str, server: &Arc<Server>) -> bool {
-        match self
-            .probes
-            .iter()
-            .find(|probe| Arc::ptr_eq(&probe.server, server))
-        {
+        match self.probes.iter().find(|probe| Arc::ptr_eq(&probe.server, server)) {
             Some(probe) => probe.passes,
             None => !self.memory.failing.contains(upstream, &server.label),
         }

@@ -46,9 +46,7 @@ impl Control {
         mailboxes: Arc<[Mailbox]>,
         knowledge: Knowledge,
     ) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let (publisher, snapshots) = watch::channel(snapshot);
         let (orders, inbox) = unbounded_channel();
@@ -69,16 +67,8 @@ impl Control {
     /// first answer about each new name.
     pub(crate) fn publish(&self, config: &Arc<Config>, drained: &Roster) {
         let (_receipt, done) = mpsc::channel();
-        let order = Order {
-            config: Arc::clone(config),
-            drained: drained.clone(),
-            _receipt,
-        };
-        if self
-            .running
-            .as_ref()
-            .is_some_and(|(orders, _)| orders.send(order).is_ok())
-        {
+        let order = Order { config: Arc::clone(config), drained: drained.clone(), _receipt };
+        if self.running.as_ref().is_some_and(|(orders, _)| orders.send(order).is_ok()) {
             let _ = done.recv();
         }
     }
@@ -95,11 +85,8 @@ impl Control {
         self.close_admin();
         let (mut tasks, (alive, ended)) = (JoinSet::new(), mpsc::channel());
         for listener in listeners {
-            let serving = admin::serve(
-                listener,
-                self.snapshots.clone(),
-                Arc::clone(&self.mailboxes),
-            );
+            let serving =
+                admin::serve(listener, self.snapshots.clone(), Arc::clone(&self.mailboxes));
             let alive = alive.clone();
             let task = async move {
                 let _alive = alive;

@@ -72,10 +72,7 @@ impl Prober {
                 Err(cause) => warn!(upstream, server, %cause, "the server fails its probes"),
             }
             if reporter
-                .send(Finding::Probed {
-                    server: Arc::clone(&self.server),
-                    passes,
-                })
+                .send(Finding::Probed { server: Arc::clone(&self.server), passes })
                 .await
                 .is_err()
             {
@@ -104,28 +101,19 @@ impl Prober {
         let (host, path, body) = (&self.host, &self.check.path, Empty::<Bytes>::new());
         match self.server.protocol {
             Protocol::Http1 => {
-                let request = request
-                    .uri(path)
-                    .header(HOST, host)
-                    .header(CONNECTION, "close")
-                    .body(body)?;
+                let request =
+                    request.uri(path).header(HOST, host).header(CONNECTION, "close").body(body)?;
                 let mut client = http1::Builder::new();
                 let (mut sender, connection) =
                     client.title_case_headers(true).handshake(stream).await?;
-                self.await_verdict(sender.send_request(request), connection)
-                    .await
+                self.await_verdict(sender.send_request(request), connection).await
             }
             Protocol::Http2 => {
-                let scheme = if self.server.tls.is_some() {
-                    "https"
-                } else {
-                    "http"
-                };
+                let scheme = if self.server.tls.is_some() { "https" } else { "http" };
                 let request = request.uri(format!("{scheme}://{host}{path}")).body(body)?;
                 let (mut sender, connection) =
                     http2::handshake(TokioExecutor::new(), stream).await?;
-                self.await_verdict(sender.send_request(request), connection)
-                    .await
+                self.await_verdict(sender.send_request(request), connection).await
             }
         }
     }

@@ -47,10 +47,7 @@ impl Log {
             .try_init()
             .map_err(io::Error::other)?;
         log_panics_of_workers();
-        Ok(Self {
-            queue,
-            dial: Dial(handle),
-        })
+        Ok(Self { queue, dial: Dial(handle) })
     }
 }
 
@@ -63,28 +60,17 @@ impl Dial {
 
 fn targets(level: LevelFilter) -> Targets {
     // The libraries' own tracing would bury ours.
-    Targets::new()
-        .with_default(level.min(LevelFilter::WARN))
-        .with_target("throughline", level)
+    Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("throughline", level)
 }
 
 /// A worker outlives a panic, so it must not wait for standard error as the usual hook does.
 fn log_panics_of_workers() {
     let (usual, throttle) = (panic::take_hook(), Mutex::new(Throttle::default()));
     panic::set_hook(Box::new(move |panic| {
-        if !thread::current()
-            .name()
-            .is_some_and(|name| name.starts_with("worker-"))
-        {
+        if !thread::current().name().is_some_and(|name| name.starts_with("worker-")) {
             usual(panic);
-        } else if throttle
-            .lock()
-            .is_ok_and(|mut it| it.admit(Instant::now()).is_some())
-        {
-            error!(
-                at = panic.location().map(tracing::field::display),
-                "a worker panicked"
-            );
+        } else if throttle.lock().is_ok_and(|mut it| it.admit(Instant::now()).is_some()) {
+            error!(at = panic.location().map(tracing::field::display), "a worker panicked");
         }
     }));
 }
@@ -110,13 +96,8 @@ impl Queue {
     fn start(output: impl Write + Send + 'static, lines: usize) -> io::Result<Arc<Self>> {
         let (messages, inbox) = mpsc::sync_channel(lines);
         let dropped = Arc::new(AtomicU64::new(0));
-        let queue = Arc::new(Self {
-            messages,
-            dropped: Arc::clone(&dropped),
-        });
-        thread::Builder::new()
-            .name("log".into())
-            .spawn(move || copy(&inbox, &dropped, output))?;
+        let queue = Arc::new(Self { messages, dropped: Arc::clone(&dropped) });
+        thread::Builder::new().name("log".into()).spawn(move || copy(&inbox, &dropped, output))?;
         Ok(queue)
     }
 
@@ -124,30 +105,20 @@ impl Queue {
         let deadline = Instant::now() + timeout;
         let (done, written) = mpsc::sync_channel(1);
         // The standard channel has no send with a timeout.
-        while self
-            .messages
-            .try_send(Message::Flush(done.clone()))
-            .is_err()
-        {
+        while self.messages.try_send(Message::Flush(done.clone())).is_err() {
             if Instant::now() >= deadline {
                 return false;
             }
             thread::sleep(Duration::from_millis(1));
         }
-        written
-            .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-            .is_ok()
+        written.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok()
     }
 }
 
 /// The subscriber writes each event whole, in one call.
 impl Write for &Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if self
-            .messages
-            .try_send(Message::Line(line.to_vec()))
-            .is_err()
-        {
+        if self.messages.try_send(Message::Line(line.to_vec())).is_err() {
             self.dropped.fetch_add(1, Ordering::Relaxed);
         }
         Ok(line.len())
@@ -199,9 +170,8 @@ mod tests {
         drop(queue);
         let text = reading.join().unwrap().unwrap();
         let written = text.lines().filter(|line| line.starts_with('x')).count() as u64;
-        let counts = text
-            .lines()
-            .filter_map(|line| line.strip_prefix("dropped ")?.split(' ').next());
+        let counts =
+            text.lines().filter_map(|line| line.strip_prefix("dropped ")?.split(' ').next());
         let dropped: u64 = counts.map(|count| count.parse::<u64>().unwrap()).sum();
         assert!(dropped > 0);
         assert_eq!(written + dropped, LINES);

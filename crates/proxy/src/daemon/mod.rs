@@ -65,9 +65,8 @@ fn serve(
     start: impl FnOnce(Config, &Estate) -> Result<Proxy, StartError>,
 ) -> Result<(), Failure> {
     let inherited = predecessor.as_ref().map(Predecessor::inherit).transpose();
-    let (mut estate, control) = inherited
-        .map_err(cannot("take over the sockets"))?
-        .unwrap_or_default();
+    let (mut estate, control) =
+        inherited.map_err(cannot("take over the sockets"))?.unwrap_or_default();
     let (config, origin) = load()?;
     ensure_all_are_used(&activated, &config)?;
     estate.bindings.extend(activated);
@@ -87,27 +86,16 @@ fn serve(
     if let Some(predecessor) = predecessor.take() {
         predecessor.relieve();
         estate.set_owned(true);
-        control
-            .iter()
-            .for_each(|control| control.file.set_owned(true));
+        control.iter().for_each(|control| control.file.set_owned(true));
     }
     drop(estate);
 
     let ((errands, inbox), (snapshots, mailboxes)) = (mpsc::sync_channel(ERRANDS), proxy.outlook());
     notifier.ready(SERVING);
-    let watchdog = notifier
-        .watch(Arc::clone(&mailboxes))
-        .map_err(cannot("start the watchdog"))?;
-    let desk = Desk {
-        errands,
-        snapshots,
-        mailboxes,
-    };
+    let watchdog = notifier.watch(Arc::clone(&mailboxes)).map_err(cannot("start the watchdog"))?;
+    let desk = Desk { errands, snapshots, mailboxes };
     let task = listener.map(|listener| tokio::spawn(desk.clone().serve(listener)).abort_handle());
-    let (stopping, is_demo) = (
-        Arc::new(AtomicBool::new(false)),
-        matches!(origin, Origin::Demo),
-    );
+    let (stopping, is_demo) = (Arc::new(AtomicBool::new(false)), matches!(origin, Origin::Demo));
     let steward = Steward {
         proxy,
         origin,
@@ -176,13 +164,8 @@ fn activated_bindings() -> Result<Vec<Binding>, Failure> {
 
 /// Clients of a socket that nobody accepts from would wait for ever.
 fn ensure_all_are_used(activated: &[Binding], config: &Config) -> Result<(), Failure> {
-    let listeners = config
-        .listeners
-        .iter()
-        .map(|listener| listener.address.clone());
-    let addresses: Vec<_> = listeners
-        .chain(config.admin.map(ListenAddress::Tcp))
-        .collect();
+    let listeners = config.listeners.iter().map(|listener| listener.address.clone());
+    let addresses: Vec<_> = listeners.chain(config.admin.map(ListenAddress::Tcp)).collect();
     let is_unused = |binding: &&Binding| !addresses.iter().any(|it| binding.answers_to(it));
     match activated.iter().find(is_unused) {
         Some(Binding { address, .. }) => Err(Failure::Usage(format!(

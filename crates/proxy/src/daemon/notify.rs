@@ -49,9 +49,7 @@ impl Notifier {
     pub(super) fn reloading(&self) {
         let now = clock_gettime(ClockId::Monotonic);
         let micros = now.tv_sec * 1_000_000 + now.tv_nsec / 1_000;
-        self.send(&format!(
-            "RELOADING=1\nMONOTONIC_USEC={micros}\nSTATUS=reloading"
-        ));
+        self.send(&format!("RELOADING=1\nMONOTONIC_USEC={micros}\nSTATUS=reloading"));
     }
 
     pub(super) fn stopping(&self) {
@@ -70,11 +68,9 @@ impl Notifier {
         let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(process::id()));
         if let Some(limit) = number("WATCHDOG_USEC").filter(|&limit| is_ours && limit > 0) {
             let (notifier, pause) = (self.clone(), Duration::from_micros(limit) / 3);
-            thread::Builder::new()
-                .name("watchdog".into())
-                .spawn(move || {
-                    beat(&mailboxes, pause, &stopped, || notifier.send("WATCHDOG=1"));
-                })?;
+            thread::Builder::new().name("watchdog".into()).spawn(move || {
+                beat(&mailboxes, pause, &stopped, || notifier.send("WATCHDOG=1"));
+            })?;
         }
         Ok(Watchdog { _running })
     }

@@ -27,11 +27,9 @@ impl Origin {
             Self::Demo => return "demo.control".into(),
         };
         // FNV-1a.
-        let hash = identity
-            .iter()
-            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
-                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-            });
+        let hash = identity.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
         format!("{stem}-{hash:016x}.control")
     }
 }

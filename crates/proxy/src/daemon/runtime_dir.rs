@@ -14,20 +14,13 @@ const SYSTEM: &str = "/run/throughline";
 
 /// The directories that this user's commands look in, the system's first.
 pub(crate) fn candidates() -> Vec<PathBuf> {
-    let named = |name| {
-        env::var_os(name)
-            .filter(|it| !it.is_empty())
-            .map(PathBuf::from)
-    };
+    let named = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
     if let Some(directory) = named("THROUGHLINE_RUNTIME_DIR") {
         return vec![directory];
     }
     let session = named("XDG_RUNTIME_DIR").map(|directory| directory.join("throughline"));
     let fallback = format!("/tmp/throughline-{}", geteuid().as_raw());
-    [Some(SYSTEM.into()), session, Some(fallback.into())]
-        .into_iter()
-        .flatten()
-        .collect()
+    [Some(SYSTEM.into()), session, Some(fallback.into())].into_iter().flatten().collect()
 }
 
 /// The directory for this process's own socket, made if need be.

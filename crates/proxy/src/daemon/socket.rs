@@ -31,19 +31,9 @@ pub(crate) enum Request {
     Status,
     Reload,
     Upgrade,
-    Drain {
-        server: String,
-        upstream: Option<String>,
-        force: bool,
-    },
-    Undrain {
-        server: String,
-        upstream: Option<String>,
-    },
-    InFlight {
-        server: String,
-        upstream: Option<String>,
-    },
+    Drain { server: String, upstream: Option<String>, force: bool },
+    Undrain { server: String, upstream: Option<String> },
+    InFlight { server: String, upstream: Option<String> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,18 +64,11 @@ pub(super) struct Desk {
 
 impl Reply {
     pub(super) fn done(text: impl Into<String>) -> Self {
-        Self {
-            ok: true,
-            text: text.into(),
-            in_flight: 0,
-        }
+        Self { ok: true, text: text.into(), in_flight: 0 }
     }
 
     pub(super) fn refused(text: impl Into<String>) -> Self {
-        Self {
-            ok: false,
-            ..Self::done(text)
-        }
+        Self { ok: false, ..Self::done(text) }
     }
 
     fn line(&self) -> String {
@@ -135,9 +118,7 @@ impl Desk {
 
     async fn receive(&self, mut stream: tokio::net::UnixStream) -> io::Result<()> {
         let mut line = Vec::new();
-        BufReader::new((&mut stream).take(LONGEST_REQUEST))
-            .read_until(b'\n', &mut line)
-            .await?;
+        BufReader::new((&mut stream).take(LONGEST_REQUEST)).read_until(b'\n', &mut line).await?;
         let reply = match serde_json::from_slice(&line) {
             // Answered here, so that it need not wait for a reload or an upgrade.
             Ok(Request::Status) => {
@@ -147,11 +128,7 @@ impl Desk {
             Ok(request) => {
                 let stream = stream.into_std()?;
                 let caller = Caller(stream.try_clone()?);
-                if self
-                    .errands
-                    .try_send(Errand::Request(request, Some(caller)))
-                    .is_err()
-                {
+                if self.errands.try_send(Errand::Request(request, Some(caller))).is_err() {
                     Caller(stream)
                         .answer(&Reply::refused("the proxy is busy or ending; try again"));
                 }

@@ -84,19 +84,12 @@ impl Steward {
                     format!("{cause}\nThe old process goes on serving.")
                 })?;
                 let (pid, version) = (new.child.id(), &new.version);
-                info!(
-                    pid,
-                    version, "a new process serves; finishing the requests in flight"
-                );
+                info!(pid, version, "a new process serves; finishing the requests in flight");
                 let reply = Reply::done(format!("process {pid} (version {version}) is serving"));
                 *successor = Some(new);
                 Ok(reply)
             }
-            Request::Drain {
-                server,
-                upstream,
-                force,
-            } => {
+            Request::Drain { server, upstream, force } => {
                 let selection = Selection::new(server, upstream.as_deref());
                 self.proxy.drain_server(selection, *force)?;
                 self.describe(selection, Some("drained"))
@@ -117,10 +110,7 @@ impl Steward {
         let (upstreams, in_flight) = self.proxy.survey(selection)?;
         let text = change.map(|change| format!("{change} {selection} in {}", upstreams.join(", ")));
         let text = text.inspect(|text| info!("{text}")).unwrap_or_default();
-        Ok(Reply {
-            in_flight,
-            ..Reply::done(text)
-        })
+        Ok(Reply { in_flight, ..Reply::done(text) })
     }
 
     fn reload(&mut self) -> Result<Reply, String> {
@@ -134,8 +124,7 @@ impl Steward {
             Err(cause) => {
                 let summary = cause.lines().next().unwrap_or_default();
                 error!("the reload failed, and the old configuration stays: {summary}");
-                self.notifier
-                    .ready(&format!("{SERVING}, but the last reload failed: {summary}"));
+                self.notifier.ready(&format!("{SERVING}, but the last reload failed: {summary}"));
                 Err(format!("{cause}\nThe old configuration stays in force."))
             }
         }
@@ -143,19 +132,14 @@ impl Steward {
 
     fn take_up_file(&mut self) -> Result<(), String> {
         let Origin::File(path) = &self.origin else {
-            return Err(format!(
-                "there is no file to reload; the proxy runs on {}",
-                self.origin
-            ));
+            return Err(format!("there is no file to reload; the proxy runs on {}", self.origin));
         };
         let config = Config::load(path).map_err(|error| {
             self.proxy.snapshot().lifecycle.note_reload(false);
             error.to_string()
         })?;
         let level = config.log_level();
-        self.proxy
-            .reload(config)
-            .map_err(|error| error.to_string())?;
+        self.proxy.reload(config).map_err(|error| error.to_string())?;
         self.dial.set(level);
         Ok(())
     }

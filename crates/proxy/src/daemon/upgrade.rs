@@ -82,10 +82,7 @@ impl Successor {
             ours.set_read_timeout(Some(PATIENCE))?;
             ours.set_write_timeout(Some(PATIENCE))?;
             let mut command = Command::new(&program);
-            command
-                .args(arguments)
-                .env(MARK, "1")
-                .stdin(OwnedFd::from(theirs));
+            command.args(arguments).env(MARK, "1").stdin(OwnedFd::from(theirs));
             for name in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
                 command.env_remove(name);
             }
@@ -102,16 +99,12 @@ impl Successor {
         };
         let cause = match answer {
             Ok((Message::Serving { version }, _)) => {
-                return Ok(Self {
-                    channel,
-                    child,
-                    version,
-                });
+                return Ok(Self { channel, child, version });
             }
             Ok((Message::Failed { cause }, _)) => Some(cause),
-            Err(error) if is_stuck(&error) => Some(format!(
-                "the new process was not serving after {PATIENCE:?}"
-            )),
+            Err(error) if is_stuck(&error) => {
+                Some(format!("the new process was not serving after {PATIENCE:?}"))
+            }
             _ => None,
         };
         let ending = reap(&mut child).map_or_else(|error| error.to_string(), |it| it.to_string());
@@ -136,11 +129,7 @@ fn reap(child: &mut Child) -> io::Result<process::ExitStatus> {
 
 impl Predecessor {
     pub(super) fn find() -> io::Result<Option<Self>> {
-        let channel = || {
-            Ok(Self(Channel(
-                io::stdin().as_fd().try_clone_to_owned()?.into(),
-            )))
-        };
+        let channel = || Ok(Self(Channel(io::stdin().as_fd().try_clone_to_owned()?.into())));
         env::var_os(MARK).map(|_| channel()).transpose()
     }
 
@@ -151,10 +140,7 @@ impl Predecessor {
             match self.0.receive()? {
                 (Message::Listener { provenance }, Some(socket)) => {
                     let binding = Binding::adopt(socket, provenance)?;
-                    match bindings
-                        .last_mut()
-                        .filter(|last| last.address == binding.address)
-                    {
+                    match bindings.last_mut().filter(|last| last.address == binding.address) {
                         Some(last) => last.sockets.extend(binding.sockets),
                         None => bindings.push(binding),
                     }
@@ -166,9 +152,7 @@ impl Predecessor {
                 }
                 (Message::Memory(memory), _) => return Ok((Estate { bindings, memory }, control)),
                 _ => {
-                    return Err(io::Error::other(
-                        "a socket did not arrive; too many open files?",
-                    ));
+                    return Err(io::Error::other("a socket did not arrive; too many open files?"));
                 }
             }
         }
@@ -178,39 +162,21 @@ impl Predecessor {
     pub(super) fn relieve(self) {
         let version = env!("CARGO_PKG_VERSION").into();
         // If the predecessor has died, this process is in charge all the same.
-        let _ = self
-            .0
-            .send(&Message::Serving { version }, None)
-            .and_then(|()| self.0.receive());
+        let _ = self.0.send(&Message::Serving { version }, None).and_then(|()| self.0.receive());
     }
 
     pub(super) fn report_failure(&self, cause: &str) {
         // It then sees this process exit instead.
-        let _ = self.0.send(
-            &Message::Failed {
-                cause: cause.into(),
-            },
-            None,
-        );
+        let _ = self.0.send(&Message::Failed { cause: cause.into() }, None);
     }
 }
 
 impl Channel {
     fn bequeath(&self, estate: &Estate, control: Option<&ControlSocket>) -> io::Result<()> {
         let send_all = || {
-            for Binding {
-                provenance,
-                sockets,
-                ..
-            } in &estate.bindings
-            {
+            for Binding { provenance, sockets, .. } in &estate.bindings {
                 for socket in sockets {
-                    self.send(
-                        &Message::Listener {
-                            provenance: *provenance,
-                        },
-                        Some(socket),
-                    )?;
+                    self.send(&Message::Listener { provenance: *provenance }, Some(socket))?;
                 }
             }
             if let Some(control) = control {
@@ -231,12 +197,7 @@ impl Channel {
             extras.push(SendAncillaryMessage::ScmRights(descriptors.as_slice()));
         }
         retry_on_intr(|| {
-            sendmsg(
-                &self.0,
-                &[IoSlice::new(&bytes)],
-                &mut extras,
-                SendFlags::NOSIGNAL,
-            )
+            sendmsg(&self.0, &[IoSlice::new(&bytes)], &mut extras, SendFlags::NOSIGNAL)
         })?;
         Ok(())
     }
@@ -256,9 +217,6 @@ impl Channel {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         });
-        Ok((
-            serde_json::from_slice(&bytes[..received.bytes])?,
-            socket.map(Socket::from),
-        ))
+        Ok((serde_json::from_slice(&bytes[..received.bytes])?, socket.map(Socket::from)))
     }
 }

@@ -94,11 +94,7 @@ pub(crate) enum Command {
     /// Close the socket; answer with [`Engine::handle_closed`].
     Close(LinkId),
     /// Pass this to [`Engine::handle_handover`] on another worker, with the link's socket if any.
-    Hand {
-        to: usize,
-        handover: Box<Handover>,
-        socket_of: Option<LinkId>,
-    },
+    Hand { to: usize, handover: Box<Handover>, socket_of: Option<LinkId> },
 }
 
 impl Engine {
@@ -148,12 +144,8 @@ impl Engine {
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Instant> {
-        let all = [
-            &self.exchange_alarms,
-            &self.upstream_alarms,
-            &self.pool_alarms,
-            &self.link_alarms,
-        ];
+        let all =
+            [&self.exchange_alarms, &self.upstream_alarms, &self.pool_alarms, &self.link_alarms];
         let log = self.journal.outbox.as_ref().and_then(Outbox::next_alarm);
         all.into_iter().filter_map(Alarms::next).chain(log).min()
     }

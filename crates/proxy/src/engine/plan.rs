@@ -41,9 +41,7 @@ impl Plan {
         let mut upstreams = Vec::new();
         for (settings, state) in snapshot.upstreams() {
             let fresh = Upstream::new(Rc::new(settings.clone()), state.stats.own(worker));
-            let before = known
-                .iter()
-                .find(|(_, upstream)| upstream.settings.name == settings.name);
+            let before = known.iter().find(|(_, upstream)| upstream.settings.name == settings.name);
             upstreams.push(match before {
                 Some((id, _)) => {
                     known[id].take_settings_of(fresh);

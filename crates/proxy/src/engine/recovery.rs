@@ -18,11 +18,7 @@ impl Engine {
     pub(crate) fn condemn_session(&mut self, session: SessionId) {
         for id in self.exchanges_where(|exchange| exchange.session == session) {
             let own_link = match self.exchanges[id].place {
-                Place::On(link) => self
-                    .links
-                    .get(link)
-                    .filter(|it| it.depth() == 1)
-                    .map(|_| link),
+                Place::On(link) => self.links.get(link).filter(|it| it.depth() == 1).map(|_| link),
                 _ => None,
             };
             self.abandon(id, Departure::Panic);
@@ -41,10 +37,7 @@ impl Engine {
             // In HTTP/2 there is no leader, and any of them may have been.
             None => self.exchanges_where(is_on_it),
         };
-        for id in mem::take(&mut self.just_answered)
-            .into_iter()
-            .chain(being_read)
-        {
+        for id in mem::take(&mut self.just_answered).into_iter().chain(being_read) {
             self.discard_response(id);
         }
         self.close_link(link, Resend::NeighbourFailed);
@@ -81,10 +74,7 @@ impl Engine {
     }
 
     fn exchanges_where(&self, holds: impl Fn(&Exchange) -> bool) -> Vec<ExchangeId> {
-        let found = self
-            .exchanges
-            .iter()
-            .filter(|(_, exchange)| holds(exchange));
+        let found = self.exchanges.iter().filter(|(_, exchange)| holds(exchange));
         found.map(|(id, _)| id).collect()
     }
 }

@@ -46,10 +46,7 @@ impl Session {
     }
 
     pub(super) fn private_link(&self, upstream: UpstreamId) -> Option<LinkId> {
-        self.private_links
-            .iter()
-            .find(|(to, _)| *to == upstream)
-            .map(|&(_, link)| link)
+        self.private_links.iter().find(|(to, _)| *to == upstream).map(|&(_, link)| link)
     }
 }
 

@@ -32,10 +32,7 @@ struct Client {
     paused: bool,
 }
 
-#[allow(
-    clippy::large_enum_variant,
-    reason = "every connection begins as the large one"
-)]
+#[allow(clippy::large_enum_variant, reason = "every connection begins as the large one")]
 enum Protocol {
     Http1(h1::Client),
     Http2(Box<http2::Client>),
@@ -45,16 +42,8 @@ enum Protocol {
 impl Clients {
     pub(crate) fn new(config: Arc<Config>) -> Self {
         let slots = FieldSlots::new(config.limits.max_headers);
-        let house = House {
-            config,
-            slots,
-            draining: false,
-        };
-        Self {
-            table: SideTable::default(),
-            alarms: Alarms::default(),
-            house,
-        }
+        let house = House { config, slots, draining: false };
+        Self { table: SideTable::default(), alarms: Alarms::default(), house }
     }
 
     pub(crate) fn configure(&mut self, config: Arc<Config>, now: Instant) {
@@ -85,11 +74,7 @@ impl Clients {
         let protocol = Protocol::Http1(h1::Client::new(session, refusal, engine));
         self.table.insert(
             session,
-            Client {
-                protocol,
-                preface: refusal.is_none().then_some(0),
-                paused: false,
-            },
+            Client { protocol, preface: refusal.is_none().then_some(0), paused: false },
         );
         engine.wake(session);
     }
@@ -105,9 +90,7 @@ impl Clients {
 
     #[inline]
     pub(crate) fn resumes_reading(&mut self, session: SessionId, engine: &Engine) -> bool {
-        self.table
-            .get_mut(session)
-            .is_some_and(|client| client.paused)
+        self.table.get_mut(session).is_some_and(|client| client.paused)
             && self.may_read(session, engine)
     }
 
@@ -146,9 +129,9 @@ impl Clients {
 
     #[inline]
     pub(crate) fn poll_output(&mut self, session: SessionId, engine: &mut Engine) -> &[u8] {
-        self.table.get_mut(session).map_or(&[], |client| {
-            client.talk().poll_output(&mut self.house, engine)
-        })
+        self.table
+            .get_mut(session)
+            .map_or(&[], |client| client.talk().poll_output(&mut self.house, engine))
     }
 
     #[inline]
@@ -170,10 +153,7 @@ impl Clients {
         watch.set(&mut self.alarms, session.index());
         if parting == Some(Parting::Shutdown) {
             client.talk().abandon(Departure::ClientGone, engine);
-            client.protocol = Protocol::Over(Linger {
-                since: engine.now(),
-                eof: false,
-            });
+            client.protocol = Protocol::Over(Linger { since: engine.now(), eof: false });
             engine.wake(session);
         }
         parting

@@ -38,11 +38,8 @@ impl UploadClock {
             return false;
         }
         let (now, period) = (engine.now(), limits.body_timeout);
-        let clock = self.0.get_or_insert(Running {
-            read_at: now,
-            period_start: now,
-            period_bytes: 0,
-        });
+        let clock =
+            self.0.get_or_insert(Running { read_at: now, period_start: now, period_bytes: 0 });
         while has_length && limits.min_body_rate > 0 && watch.passed(clock.period_start + period) {
             if (clock.period_bytes as f64) < limits.min_body_rate as f64 * period.as_secs_f64() {
                 return true;

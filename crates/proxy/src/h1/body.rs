@@ -49,9 +49,8 @@ impl BodyDecoder {
             Self::UntilClose => Ok((bytes.len(), Piece::Data(bytes))),
             Self::Chunked(decoder) => {
                 let mut fields = slots.take();
-                let decoded = decoder
-                    .decode(rules, bytes, &mut fields)
-                    .map(|(used, chunk)| match chunk {
+                let decoded =
+                    decoder.decode(rules, bytes, &mut fields).map(|(used, chunk)| match chunk {
                         Chunk::Data(data) => (used, Piece::Data(data.of(bytes))),
                         Chunk::Partial => (used, Piece::Partial),
                         Chunk::End { trailer_count } => {

@@ -13,17 +13,12 @@ impl FieldSlots {
 
     /// `size` is the most fields that a head may have.
     pub(crate) fn new(size: usize) -> Self {
-        Self {
-            size,
-            spare: Vec::new(),
-        }
+        Self { size, spare: Vec::new() }
     }
 
     #[inline]
     pub(crate) fn take(&mut self) -> Box<[Field]> {
-        self.spare
-            .pop()
-            .unwrap_or_else(|| vec![Field::EMPTY; self.size].into())
+        self.spare.pop().unwrap_or_else(|| vec![Field::EMPTY; self.size].into())
     }
 
     #[inline]

@@ -70,11 +70,7 @@ impl Multiplexer {
         let Poll::Ready(Ok((sender, connection))) = pin!(handshake).poll(&mut context()) else {
             unreachable!("a client's part of the handshake is to write to empty memory")
         };
-        Self {
-            duplex,
-            sender,
-            connection,
-        }
+        Self { duplex, sender, connection }
     }
 
     /// How many calls the connection takes at once; `None` until the server has said.
@@ -97,9 +93,8 @@ impl Multiplexer {
     /// Reads the frames that have come and writes those that are due. Gives the connection's end.
     pub(crate) fn run(&mut self, output: &mut Buffer) -> Option<Result<(), h2::Error>> {
         let mut outcome = Poll::Pending;
-        self.duplex.collect(output, || {
-            outcome = Pin::new(&mut self.connection).poll(&mut context())
-        });
+        self.duplex
+            .collect(output, || outcome = Pin::new(&mut self.connection).poll(&mut context()));
         match outcome {
             Poll::Ready(outcome) => Some(outcome),
             Poll::Pending => None,
@@ -124,9 +119,7 @@ impl Multiplexer {
         }
         let request = to_request(head, body, is_tls).map_err(|error| error.to_string());
         let sent = request.and_then(|request| {
-            self.sender
-                .send_request(request, body.is_empty())
-                .map_err(|error| error.to_string())
+            self.sender.send_request(request, body.is_empty()).map_err(|error| error.to_string())
         });
         Some(sent.map(|(response, stream)| Call {
             method,
@@ -169,11 +162,7 @@ impl Call {
         Some(event.unwrap_or_else(|error| {
             let is_orderly =
                 error.is_go_away() && error.is_remote() && error.reason() == Some(Reason::NO_ERROR);
-            if is_orderly {
-                CallEvent::TurnedBack
-            } else {
-                CallEvent::Broken(error)
-            }
+            if is_orderly { CallEvent::TurnedBack } else { CallEvent::Broken(error) }
         }))
     }
 
@@ -214,15 +203,13 @@ impl Call {
                         self.unreleased += data.len();
                         CallEvent::Data(data)
                     }
-                    None => from_trailers(
-                        std::task::ready!(body.poll_trailers(context))?,
-                        rules,
-                        slots,
-                    )
-                    .map_or_else(
-                        |error| CallEvent::Malformed(error.kind().to_string()),
-                        CallEvent::End,
-                    ),
+                    None => {
+                        from_trailers(std::task::ready!(body.poll_trailers(context))?, rules, slots)
+                            .map_or_else(
+                                |error| CallEvent::Malformed(error.kind().to_string()),
+                                CallEvent::End,
+                            )
+                    }
                 }
             }
         };
@@ -233,10 +220,7 @@ impl Call {
 fn to_request(head: &[u8], body: BodyLength, is_tls: bool) -> Result<Request<()>, http::Error> {
     let (line, fields) = split_first_line(head);
     let mut words = line.split(|&byte| byte == b' ');
-    let (method, target) = (
-        words.next().unwrap_or_default(),
-        words.next().unwrap_or_default(),
-    );
+    let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     let mut fields = to_map(fields);
     let host = fields.remove(HOST);
     if let BodyLength::Known(length) = body {
@@ -276,15 +260,8 @@ fn read_head<B>(
     slots: &mut FieldSlots,
 ) -> CallEvent {
     let mut lines = Buffer::default();
-    lines.push_all(&[
-        b"HTTP/1.1 ",
-        response.status().as_str().as_bytes(),
-        b" \r\n",
-    ]);
-    response
-        .headers()
-        .iter()
-        .for_each(|(name, value)| push_field(name, value, &mut lines));
+    lines.push_all(&[b"HTTP/1.1 ", response.status().as_str().as_bytes(), b" \r\n"]);
+    response.headers().iter().for_each(|(name, value)| push_field(name, value, &mut lines));
     if is_whole
         && method != Method::Head
         && response.status() != 304

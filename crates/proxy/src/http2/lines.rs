@@ -17,10 +17,7 @@ pub(super) fn push_field(name: &HeaderName, value: &HeaderValue, to: &mut Buffer
 
 /// Splits off the first line of a head, without its CRLF.
 pub(super) fn split_first_line(lines: &[u8]) -> (&[u8], &[u8]) {
-    let end = lines
-        .iter()
-        .position(|&byte| byte == b'\n')
-        .map_or(lines.len(), |at| at + 1);
+    let end = lines.iter().position(|&byte| byte == b'\n').map_or(lines.len(), |at| at + 1);
     (lines[..end].trim_ascii_end(), &lines[end..])
 }
 
@@ -31,17 +28,13 @@ pub(super) fn to_map(lines: &[u8]) -> HeaderMap {
     let mut rest = &shared[..];
     while let (line @ [_, ..], after) = split_first_line(rest) {
         rest = after;
-        let (name, value) = line.split_at(
-            line.iter()
-                .position(|&byte| byte == b':')
-                .unwrap_or_default(),
-        );
+        let (name, value) =
+            line.split_at(line.iter().position(|&byte| byte == b':').unwrap_or_default());
         let value = shared.slice_ref(value[1..].trim_ascii_start());
         // The parser lets through nothing that these refuse, and no more fields than a map holds.
-        if let (Ok(name), Ok(value)) = (
-            HeaderName::from_bytes(name),
-            HeaderValue::from_maybe_shared(value),
-        ) {
+        if let (Ok(name), Ok(value)) =
+            (HeaderName::from_bytes(name), HeaderValue::from_maybe_shared(value))
+        {
             let _ = map.try_append(name, value);
         }
     }
@@ -59,9 +52,7 @@ pub(super) fn from_trailers(
     };
     let mut section = Buffer::default();
     section.push(b"0\r\n");
-    trailers
-        .iter()
-        .for_each(|(name, value)| push_field(name, value, &mut section));
+    trailers.iter().for_each(|(name, value)| push_field(name, value, &mut section));
     section.push(b"\r\n");
     let mut decoder = BodyDecoder::new(throughline_parser::Framing::Chunked);
     let mut rest = &section[..];

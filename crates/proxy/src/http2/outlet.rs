@@ -17,12 +17,7 @@ pub(super) struct Outlet {
 impl Outlet {
     /// `finished` says that the head has ended the stream.
     pub(super) fn new(stream: SendStream<Bytes>, finished: bool) -> Self {
-        Self {
-            stream,
-            waiting: Bytes::new(),
-            end: None,
-            finished,
-        }
+        Self { stream, waiting: Bytes::new(), end: None, finished }
     }
 
     /// Whether it will take another piece. Until then, the pressure stays with the body's source.
@@ -44,9 +39,7 @@ impl Outlet {
         let mut moved = false;
         if !self.waiting.is_empty() {
             self.stream.reserve_capacity(self.waiting.len());
-            let data = self
-                .waiting
-                .split_to(self.stream.capacity().min(self.waiting.len()));
+            let data = self.waiting.split_to(self.stream.capacity().min(self.waiting.len()));
             if !data.is_empty() {
                 self.finished = self.waiting.is_empty()
                     && self.end.take_if(|trailers| trailers.is_empty()).is_some();

@@ -49,12 +49,7 @@ impl Buffer {
     /// Adds the line `name: number`.
     #[inline]
     pub(crate) fn push_number_field(&mut self, name: &[u8], number: u64) {
-        self.push_all(&[
-            name,
-            b": ",
-            itoa::Buffer::new().format(number).as_bytes(),
-            b"\r\n",
-        ]);
+        self.push_all(&[name, b": ", itoa::Buffer::new().format(number).as_bytes(), b"\r\n"]);
     }
 
     pub(crate) fn push_text(&mut self, text: fmt::Arguments<'_>) {
@@ -189,8 +184,7 @@ impl Pool {
     }
 
     fn class(&mut self, capacity: usize) -> Option<&mut Vec<Vec<u8>>> {
-        self.free
-            .get_mut((capacity / SMALLEST).checked_ilog2()? as usize)
+        self.free.get_mut((capacity / SMALLEST).checked_ilog2()? as usize)
     }
 }
 
@@ -219,9 +213,7 @@ mod tests {
     #[test]
     fn the_pool_is_bounded() {
         let mut buffers: Vec<Buffer> = (0..40).map(|_| Buffer::default()).collect();
-        buffers
-            .iter_mut()
-            .for_each(|buffer| buffer.reserve(1 << 20));
+        buffers.iter_mut().for_each(|buffer| buffer.reserve(1 << 20));
         drop(buffers);
         assert!(POOL.with_borrow(|pool| (1..=POOL_LIMIT).contains(&pool.bytes)));
     }

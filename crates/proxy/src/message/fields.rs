@@ -21,11 +21,7 @@ pub(crate) struct FieldCopier<'a> {
 
 impl<'a> FieldCopier<'a> {
     pub(crate) fn new(from: &'a [u8], to: &'a mut Buffer) -> Self {
-        Self {
-            from,
-            to,
-            run: 0..0,
-        }
+        Self { from, to, run: 0..0 }
     }
 
     #[inline]
@@ -47,8 +43,7 @@ impl<'a> FieldCopier<'a> {
     /// Keeps the field's name and place, and gives it another value.
     pub(crate) fn copy_with(&mut self, field: &Field, value: &[u8]) {
         self.flush();
-        self.to
-            .push_all(&[field.name.of(self.from), b": ", value, b"\r\n"]);
+        self.to.push_all(&[field.name.of(self.from), b": ", value, b"\r\n"]);
     }
 
     #[inline]
@@ -77,9 +72,7 @@ impl<'a> Nominated<'a> {
     /// `None` if the list is too long to check every field against.
     pub(crate) fn of(bytes: &'a [u8], fields: &'a [Field]) -> Option<Self> {
         let size: usize = connection_values(bytes, fields).map(<[u8]>::len).sum();
-        (size <= Self::LIMIT).then_some(Self {
-            head: Some((bytes, fields)),
-        })
+        (size <= Self::LIMIT).then_some(Self { head: Some((bytes, fields)) })
     }
 
     #[inline]
@@ -92,9 +85,7 @@ impl<'a> Nominated<'a> {
 }
 
 fn connection_values<'a>(bytes: &'a [u8], fields: &'a [Field]) -> impl Iterator<Item = &'a [u8]> {
-    let fields = fields
-        .iter()
-        .filter(|field| field.known == Known::Connection);
+    let fields = fields.iter().filter(|field| field.known == Known::Connection);
     fields.map(|field| field.value.of(bytes))
 }
 
@@ -122,12 +113,10 @@ pub(crate) fn imitates_ours(name: &[u8]) -> bool {
 
 /// PHP reads a dot as `_` too, and some CGI servers any punctuation.
 fn spells_client_subject(name: &[u8]) -> bool {
-    name.iter()
-        .zip(CLIENT_SUBJECT)
-        .all(|(byte, ours)| match ours {
-            b'-' => !byte.is_ascii_alphanumeric(),
-            _ => byte.eq_ignore_ascii_case(ours),
-        })
+    name.iter().zip(CLIENT_SUBJECT).all(|(byte, ours)| match ours {
+        b'-' => !byte.is_ascii_alphanumeric(),
+        _ => byte.eq_ignore_ascii_case(ours),
+    })
 }
 
 /// Copies the trailer fields that may be passed on. Those that steer framing, routing or trust are
@@ -146,8 +135,7 @@ pub(crate) fn write_trailers(bytes: &[u8], fields: &[Field], to: &mut Buffer) {
 
 #[inline]
 pub(crate) fn is_x_forwarded(name: &[u8]) -> bool {
-    name.get(..12)
-        .is_some_and(|start| start.eq_ignore_ascii_case(b"x-forwarded-"))
+    name.get(..12).is_some_and(|start| start.eq_ignore_ascii_case(b"x-forwarded-"))
 }
 
 /// Whether a field is about one connection, or about framing, which each hop writes anew.
@@ -165,17 +153,12 @@ pub(crate) fn ends_at_this_hop(known: Known) -> bool {
 /// Whether a media type or range is that of server-sent events.
 #[inline]
 pub(crate) fn names_event_stream(media: &[u8]) -> bool {
-    media
-        .get(..17)
-        .is_some_and(|start| eq_lowercase(start, b"text/event-stream"))
+    media.get(..17).is_some_and(|start| eq_lowercase(start, b"text/event-stream"))
 }
 
 /// NTLM and Negotiate log a connection in, so that whoever uses it next is that user.
 pub(crate) fn authenticates_connection(credentials: &[u8]) -> bool {
-    let scheme = credentials
-        .trim_ascii_start()
-        .split(u8::is_ascii_whitespace)
-        .next()
-        .unwrap_or_default();
+    let scheme =
+        credentials.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
     eq_lowercase(scheme, b"ntlm") || eq_lowercase(scheme, b"negotiate")
 }

@@ -97,10 +97,8 @@ impl<'a> RequestHead<'a> {
 
     /// The first value of the field with this lower-case name.
     pub(crate) fn value_of(&self, name: &[u8]) -> Option<&'a [u8]> {
-        let field = self
-            .fields
-            .iter()
-            .find(|field| eq_lowercase(field.name.of(self.bytes), name))?;
+        let field =
+            self.fields.iter().find(|field| eq_lowercase(field.name.of(self.bytes), name))?;
         Some(field.value.of(self.bytes))
     }
 

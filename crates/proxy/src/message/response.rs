@@ -17,10 +17,7 @@ pub(crate) struct ResponseHead {
 
 impl ResponseHead {
     pub(crate) fn push_date(lines: &mut Buffer) {
-        lines.push_text(format_args!(
-            "Date: {}\r\n",
-            HttpDate::from(SystemTime::now())
-        ));
+        lines.push_text(format_args!("Date: {}\r\n", HttpDate::from(SystemTime::now())));
     }
 }
 
@@ -68,11 +65,7 @@ impl Response {
 
     pub(crate) fn begin(&mut self, head: ResponseHead, hold: bool) {
         self.head = Some(head);
-        self.progress = if hold {
-            Progress::Held
-        } else {
-            Progress::Streaming
-        };
+        self.progress = if hold { Progress::Held } else { Progress::Streaming };
     }
 
     pub(crate) fn release(&mut self) {
@@ -96,11 +89,7 @@ impl Response {
         self.head = None;
         self.body.clear();
         self.trailers.clear();
-        self.progress = if self.committed {
-            Progress::Cut
-        } else {
-            Progress::Awaited
-        };
+        self.progress = if self.committed { Progress::Cut } else { Progress::Awaited };
     }
 
     /// Ends the response with the proxy's own answer, or with a cut if it is too late for that.
@@ -110,21 +99,12 @@ impl Response {
             return;
         }
         let verdict = refusal.verdict();
-        let allow = if matches!(refusal, Refusal::Connect) {
-            Self::ALLOW
-        } else {
-            ""
-        };
+        let allow = if matches!(refusal, Refusal::Connect) { Self::ALLOW } else { "" };
         let fields = format_args!(
             "{allow}Content-Type: text/plain; charset=utf-8\r\nProxy-Status: throughline; error={}\r\n",
             verdict.proxy_error
         );
-        self.answer(
-            verdict.status,
-            fields,
-            &[verdict.cause.as_bytes(), b"\n"],
-            head_only,
-        );
+        self.answer(verdict.status, fields, &[verdict.cause.as_bytes(), b"\n"], head_only);
     }
 
     /// Makes this a whole response of the proxy's own. `fields` are lines that end in CRLF.
@@ -138,25 +118,11 @@ impl Response {
         self.retract();
         let length = body.iter().map(|piece| piece.len() as u64).sum();
         let mut lines = Buffer::default();
-        lines.push_text(format_args!(
-            "HTTP/1.1 {status} {}\r\n{fields}",
-            reason_phrase(status)
-        ));
+        lines.push_text(format_args!("HTTP/1.1 {status} {}\r\n{fields}", reason_phrase(status)));
         ResponseHead::push_date(&mut lines);
         lines.push_number_field(b"Content-Length", length);
-        let announced = if head_only {
-            BodyLength::Absent
-        } else {
-            BodyLength::Known(length)
-        };
-        self.begin(
-            ResponseHead {
-                status,
-                lines,
-                body: announced,
-            },
-            false,
-        );
+        let announced = if head_only { BodyLength::Absent } else { BodyLength::Known(length) };
+        self.begin(ResponseHead { status, lines, body: announced }, false);
         if !head_only {
             self.body.push_all(body);
         }
@@ -205,7 +171,5 @@ impl Response {
 /// The usual words for a status, where it has any.
 pub(crate) fn reason_phrase(status: u16) -> &'static str {
     let status = hyper::StatusCode::from_u16(status).ok();
-    status
-        .and_then(|status| status.canonical_reason())
-        .unwrap_or_default()
+    status.and_then(|status| status.canonical_reason()).unwrap_or_default()
 }

@@ -104,9 +104,8 @@ impl Arrival {
 
 impl Seat {
     fn take(count: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
-        let taken = count.fetch_update(Relaxed, Relaxed, |taken| {
-            (taken < limit).then_some(taken + 1)
-        });
+        let taken =
+            count.fetch_update(Relaxed, Relaxed, |taken| (taken < limit).then_some(taken + 1));
         taken.ok().map(|_| Self(Arc::clone(count)))
     }
 }
@@ -135,9 +134,7 @@ impl Acceptor {
         let mut leaving = std::mem::take(&mut self.listeners);
         for Post { socket, listener } in posts {
             let listener = Rc::new(listener);
-            let known = leaving
-                .iter()
-                .position(|(own, _)| Arc::ptr_eq(own.get_ref(), &socket));
+            let known = leaving.iter().position(|(own, _)| Arc::ptr_eq(own.get_ref(), &socket));
             let watched = match known.map(|at| leaving.swap_remove(at)) {
                 Some((watched, before)) => {
                     worker.handle_listener_change(&before, &listener);
@@ -187,12 +184,7 @@ impl Acceptor {
             }
             Ok(None) => {
                 worker.count_refusal(Refusal::TooManyClients);
-                log(
-                    &mut self.log,
-                    now,
-                    "closing new connections at once",
-                    &Errno::MFILE.into(),
-                );
+                log(&mut self.log, now, "closing new connections at once", &Errno::MFILE.into());
             }
             Err(error) => match error.kind() {
                 ErrorKind::WouldBlock => ready.clear_ready(),
@@ -218,15 +210,9 @@ impl Acceptor {
             return worker.count_refusal(Refusal::TooManyClients);
         };
         // The client of a Unix socket is on this machine.
-        let peer = address
-            .as_socket()
-            .map_or(IpAddr::V4(Ipv4Addr::LOCALHOST), |address| address.ip());
-        let arrival = Arrival {
-            peer,
-            listener,
-            seat,
-            refusal,
-        };
+        let peer =
+            address.as_socket().map_or(IpAddr::V4(Ipv4Addr::LOCALHOST), |address| address.ip());
+        let arrival = Arrival { peer, listener, seat, refusal };
         if arrival.listener.expects_proxy_header(peer) {
             self.lobby.receive(socket, arrival, worker);
         } else {

@@ -34,11 +34,7 @@ struct Cord {
 
 impl Bell {
     pub(super) fn waker(self: &Arc<Self>, ring: Ring) -> Waker {
-        Arc::new(Cord {
-            bell: Arc::clone(self),
-            ring,
-        })
-        .into()
+        Arc::new(Cord { bell: Arc::clone(self), ring }).into()
     }
 
     pub(super) fn ring(&self, ring: Ring) {

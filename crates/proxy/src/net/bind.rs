@@ -87,12 +87,7 @@ impl Binding {
             ListenAddress::Unix(_) if provenance == Provenance::Activated => None,
             ListenAddress::Unix(path) => Some(Arc::new(SocketFile::borrowed(path))),
         };
-        Ok(Self {
-            address,
-            provenance,
-            sockets: vec![Arc::new(socket)],
-            file,
-        })
+        Ok(Self { address, provenance, sockets: vec![Arc::new(socket)], file })
     }
 
     /// Whether this is what a configuration means by `address`.
@@ -132,9 +127,7 @@ impl Binding {
         worker: usize,
         workers: usize,
     ) -> impl Iterator<Item = &Arc<Socket>> {
-        let (dealt, shared) = self
-            .sockets
-            .split_at(self.sockets.len() / workers * workers);
+        let (dealt, shared) = self.sockets.split_at(self.sockets.len() / workers * workers);
         dealt.iter().skip(worker).step_by(workers).chain(shared)
     }
 
@@ -210,11 +203,7 @@ mod tests {
                 let share = |worker| binding.share(worker, workers);
                 assert!((0..workers).all(|worker| share(worker).count() == share(0).count()));
                 for socket in &binding.sockets {
-                    assert!(
-                        (0..workers)
-                            .flat_map(share)
-                            .any(|its| Arc::ptr_eq(its, socket))
-                    );
+                    assert!((0..workers).flat_map(share).any(|its| Arc::ptr_eq(its, socket)));
                 }
             }
         }

@@ -10,11 +10,8 @@ use crate::config::{Pin, Runtime};
 
 /// One entry for each worker: the CPU that it is pinned to, if any.
 pub(crate) fn worker_cpus(runtime: &Runtime) -> Result<Vec<Option<usize>>, StartError> {
-    let allowed: Vec<usize> = core_affinity::get_core_ids()
-        .into_iter()
-        .flatten()
-        .map(|core| core.id)
-        .collect();
+    let allowed: Vec<usize> =
+        core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect();
     // The standard library's figure respects the affinity mask and the cgroup's quota.
     let workers = runtime
         .workers
@@ -24,10 +21,7 @@ pub(crate) fn worker_cpus(runtime: &Runtime) -> Result<Vec<Option<usize>>, Start
         Pin::Cpus(cpus) => match cpus.iter().find(|cpu| !allowed.contains(cpu)) {
             Some(cpu) => {
                 let cause = format!("this process may only run on {allowed:?}");
-                return Err(StartError::new(
-                    format!("cannot pin a worker to CPU {cpu}"),
-                    cause,
-                ));
+                return Err(StartError::new(format!("cannot pin a worker to CPU {cpu}"), cause));
             }
             None => cpus.clone(),
         },
@@ -43,13 +37,7 @@ pub(crate) fn worker_cpus(runtime: &Runtime) -> Result<Vec<Option<usize>>, Start
 pub(crate) fn raise_file_limit() -> usize {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     // If this is refused, the limit that there is will have to do.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: maximum,
-            maximum,
-        },
-    );
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     getrlimit(Resource::Nofile)
         .current
         .and_then(|limit| limit.try_into().ok())

@@ -51,7 +51,5 @@ pub(crate) fn call_roll(mailboxes: &[Mailbox], patience: Duration) -> bool {
         mailbox.post(Letter::RollCall(answer.clone()));
     }
     let time_left = || patience.saturating_sub(began.elapsed());
-    mailboxes
-        .iter()
-        .all(|_| answers.recv_timeout(time_left()).is_ok())
+    mailboxes.iter().all(|_| answers.recv_timeout(time_left()).is_ok())
 }

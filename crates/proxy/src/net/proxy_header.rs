@@ -33,9 +33,7 @@ impl ProxyHeader {
     fn parse_text(bytes: &[u8]) -> Result<Option<Self>, &'static str> {
         const MALFORMED: &str = "the PROXY header (version 1) is malformed";
         let Some(end) = bytes.iter().position(|&byte| byte == b'\n') else {
-            return (bytes.len() < LONGEST_TEXT)
-                .then_some(None)
-                .ok_or(MALFORMED);
+            return (bytes.len() < LONGEST_TEXT).then_some(None).ok_or(MALFORMED);
         };
         let line = &bytes[..=end];
         // The library would stop at an earlier CR, and slices the line as text.
@@ -84,14 +82,8 @@ mod tests {
         let six = [&[0x20, 0x01, 0x0d, 0xb8][..], &[0; 11], &[7], &[1; 20]].concat();
         let padded = [&four[..], &[4, 0, 2, 0, 0]].concat();
         vec![
-            (
-                b"PROXY TCP4 192.0.2.7 10.0.0.1 12345 80\r\n".into(),
-                Some("192.0.2.7"),
-            ),
-            (
-                b"PROXY TCP6 2001:db8::7 ::1 12345 80\r\n".into(),
-                Some("2001:db8::7"),
-            ),
+            (b"PROXY TCP4 192.0.2.7 10.0.0.1 12345 80\r\n".into(), Some("192.0.2.7")),
+            (b"PROXY TCP6 2001:db8::7 ::1 12345 80\r\n".into(), Some("2001:db8::7")),
             (b"PROXY UNKNOWN\r\n".into(), None),
             (format!("PROXY UNKNOWN {}\r\n", "f".repeat(91)).into(), None),
             (binary([0x21, 0x11], &four), Some("192.0.2.7")),
@@ -135,11 +127,7 @@ mod tests {
             binary([0x21, 0x41], &[0; 12]),
             binary([0x21, 0x11], &[0; 11]),
         ] {
-            assert!(
-                ProxyHeader::parse(&bytes).is_err(),
-                "{}",
-                bytes.escape_ascii()
-            );
+            assert!(ProxyHeader::parse(&bytes).is_err(), "{}", bytes.escape_ascii());
         }
     }
 

@@ -20,12 +20,7 @@ pub(super) struct Raw {
 impl Raw {
     /// `waker` is woken whenever the socket is worth trying again.
     pub(super) fn new(socket: Watched, waker: Waker) -> Self {
-        let mut raw = Self {
-            socket,
-            waker,
-            backed_up: false,
-            retrying: false,
-        };
+        let mut raw = Self { socket, waker, backed_up: false, retrying: false };
         raw.await_readable();
         raw
     }

@@ -19,10 +19,7 @@ pub(super) struct Reserve {
 impl Reserve {
     pub(super) fn new() -> Self {
         let file = placeholder();
-        Self {
-            spent: AtomicBool::new(file.is_none()),
-            file: Mutex::new(file),
-        }
+        Self { spent: AtomicBool::new(file.is_none()), file: Mutex::new(file) }
     }
 
     /// Calls `accept`, with the reserve's help if need be. Gives `None` for a client that was
@@ -30,10 +27,7 @@ impl Reserve {
     pub(super) fn accept<T>(&self, accept: impl Fn() -> io::Result<T>) -> io::Result<Option<T>> {
         let mut outcome = accept().map(Some);
         let has_run_out = |error: &io::Error| {
-            matches!(
-                Errno::from_io_error(error),
-                Some(Errno::MFILE | Errno::NFILE)
-            )
+            matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
         };
         let mut file = match &outcome {
             Err(error) if has_run_out(error) => {

@@ -44,10 +44,7 @@ impl SocketFile {
 
     /// A name that belongs to another process for now.
     pub(crate) fn borrowed(path: &Path) -> Self {
-        Self {
-            path: path.to_owned(),
-            owned: AtomicBool::new(false),
-        }
+        Self { path: path.to_owned(), owned: AtomicBool::new(false) }
     }
 
     pub(crate) fn set_owned(&self, owned: bool) {

@@ -62,16 +62,8 @@ impl Stream {
         is_refused: bool,
     ) -> io::Result<Self> {
         // A refusal is written before the client has said anything, and in HTTP/1.
-        let newest = if is_refused {
-            Protocol::Http1
-        } else {
-            Protocol::Http2
-        };
-        let channel = listener
-            .tls
-            .as_ref()
-            .map(|tls| tls.accept(newest))
-            .transpose()?;
+        let newest = if is_refused { Protocol::Http1 } else { Protocol::Http2 };
+        let channel = listener.tls.as_ref().map(|tls| tls.accept(newest)).transpose()?;
         let (seat, tls) = (Some(seat), channel.map(Tls::new));
         Ok(Self { socket, seat, tls })
     }
@@ -172,11 +164,7 @@ impl Network for Sockets {
             return Err(error);
         }
         let channel = server.tls.as_ref().map(|tls| tls.connect()).transpose()?;
-        let stream = Stream {
-            socket,
-            seat: None,
-            tls: channel.map(Tls::new),
-        };
+        let stream = Stream { socket, seat: None, tls: channel.map(Tls::new) };
         self.attach(Peer::Backend(link), stream)?;
         self.entries.get(Peer::Backend(link))?.raw.await_writable();
         Ok(())

@@ -48,21 +48,15 @@ struct EventLoop {
 
 impl WorkerThread {
     pub(crate) fn spawn(self) -> io::Result<JoinHandle<()>> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        thread::Builder::new()
-            .name(format!("worker-{}", self.index))
-            .spawn(move || {
-                if let Some(id) = self
-                    .cpu
-                    .filter(|&id| !core_affinity::set_for_current(CoreId { id }))
-                {
-                    warn!(worker = self.index, cpu = id, "cannot pin the worker");
-                }
-                // The task shares its time fairly among the sockets itself: one read each in a turn.
-                runtime.block_on(unconstrained(EventLoop::new(self).run()));
-            })
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        thread::Builder::new().name(format!("worker-{}", self.index)).spawn(move || {
+            if let Some(id) = self.cpu.filter(|&id| !core_affinity::set_for_current(CoreId { id }))
+            {
+                warn!(worker = self.index, cpu = id, "cannot pin the worker");
+            }
+            // The task shares its time fairly among the sockets itself: one read each in a turn.
+            runtime.block_on(unconstrained(EventLoop::new(self).run()));
+        })
     }
 
     fn new_worker(&self) -> Worker<Sockets> {
@@ -133,10 +127,7 @@ impl EventLoop {
 
     fn turn(&mut self) -> Instant {
         let now = self.worker.begin_turn();
-        let mut has_arrivals = self
-            .acceptor
-            .resting_until
-            .is_some_and(|until| until <= now);
+        let mut has_arrivals = self.acceptor.resting_until.is_some_and(|until| until <= now);
         self.bell.swap(&mut self.rings);
         for index in 0..self.rings.len() {
             match self.rings[index] {
@@ -164,29 +155,21 @@ impl EventLoop {
     #[cold]
     fn start_afresh(&mut self, payload: &(dyn Any + Send)) -> Instant {
         let now = Instant::now();
-        self.panics
-            .report(payload, now, "all of the worker's connections");
+        self.panics.report(payload, now, "all of the worker's connections");
         mem::replace(&mut self.worker, self.thread.new_worker()).scrap();
         self.worker.publish_afresh();
         if self.end.is_some() {
             self.worker.handle_drain();
         }
         // The turn may not have got to these.
-        let guests = self
-            .rings
-            .drain(..)
-            .filter(|ring| matches!(ring, Ring::Guest(_)));
-        guests
-            .chain([Ring::Listener, Ring::Mail])
-            .for_each(|ring| self.bell.ring(ring));
+        let guests = self.rings.drain(..).filter(|ring| matches!(ring, Ring::Guest(_)));
+        guests.chain([Ring::Listener, Ring::Mail]).for_each(|ring| self.bell.ring(ring));
         now
     }
 
     fn take_up(&mut self, snapshot: Arc<Snapshot>) {
         if self.end.is_none() {
-            self.acceptor
-                .lobby
-                .set_patience(snapshot.config.limits.head_timeout);
+            self.acceptor.lobby.set_patience(snapshot.config.limits.head_timeout);
         }
         self.thread.snapshot = snapshot;
         self.worker.handle_snapshot(&self.thread.snapshot);

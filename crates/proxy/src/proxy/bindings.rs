@@ -32,11 +32,7 @@ impl Bindings {
         let admin = config.admin.map(|it| find(&ListenAddress::Tcp(it)));
         let admin = admin.transpose()?;
         spare.retain(|binding| binding.provenance == Provenance::Activated);
-        Ok(Self {
-            listeners,
-            admin,
-            spare,
-        })
+        Ok(Self { listeners, admin, spare })
     }
 
     pub(super) fn all(&self) -> Vec<Binding> {
@@ -50,10 +46,7 @@ impl Bindings {
         for (binding, listener) in self.listeners.iter().zip(&config.listeners) {
             posts.extend(binding.share(worker, workers).map(|socket| Post {
                 socket: socket.clone(),
-                listener: Listener {
-                    address: binding.address.clone(),
-                    ..listener.clone()
-                },
+                listener: Listener { address: binding.address.clone(), ..listener.clone() },
             }));
         }
         posts

@@ -22,11 +22,8 @@ impl Proxy {
     pub(crate) fn drain_server(&mut self, selection: Selection, force: bool) -> Result<(), String> {
         let (snapshot, mut drained) = (self.snapshot(), self.drained.clone());
         for (upstream, state) in selection.find(&snapshot)? {
-            let mut usable = state
-                .members
-                .iter()
-                .filter(|it| !it.drained && it.passes_probes)
-                .peekable();
+            let mut usable =
+                state.members.iter().filter(|it| !it.drained && it.passes_probes).peekable();
             if !force && usable.peek().is_some() && usable.all(|it| selection.names(it)) {
                 return Err(format!(
                     "upstream {} has no other server in use, so its requests would get 503; \
@@ -71,13 +68,8 @@ impl Proxy {
         let found = selection.find(&snapshot)?;
         let members = found.iter().flat_map(|(_, state)| &state.members);
         let members = members.filter(|member| selection.names(member));
-        let in_flight = members
-            .map(|it| it.server.stats.sum(|stats| &stats.in_flight))
-            .sum();
-        Ok((
-            found.iter().map(|(it, _)| it.name.clone()).collect(),
-            in_flight,
-        ))
+        let in_flight = members.map(|it| it.server.stats.sum(|stats| &stats.in_flight)).sum();
+        Ok((found.iter().map(|(it, _)| it.name.clone()).collect(), in_flight))
     }
 
     fn set_drained(&mut self, drained: Roster) {
@@ -109,10 +101,7 @@ impl<'a> Selection<'a> {
         }
         let spelling = self.spelling();
         found.retain(|(upstream, state)| {
-            upstream
-                .servers
-                .iter()
-                .any(|entry| entry.address.to_string() == spelling)
+            upstream.servers.iter().any(|entry| entry.address.to_string() == spelling)
                 || state.members.iter().any(|member| self.names(member))
         });
         if found.is_empty() {

@@ -16,10 +16,7 @@ pub struct ReloadError(StartError);
 
 impl StartError {
     pub(crate) fn new(what: impl Into<String>, cause: impl fmt::Display) -> Self {
-        Self {
-            what: what.into(),
-            cause: cause.to_string(),
-        }
+        Self { what: what.into(), cause: cause.to_string() }
     }
 
     pub(super) fn listen(address: &dyn fmt::Display, error: &io::Error) -> Self {
@@ -32,10 +29,7 @@ impl StartError {
             }
             _ => "",
         };
-        Self::new(
-            format!("cannot listen on {address}"),
-            format_args!("{error}{hint}"),
-        )
+        Self::new(format!("cannot listen on {address}"), format_args!("{error}{hint}"))
     }
 }
 

@@ -128,10 +128,7 @@ impl Proxy {
 
     /// What other threads need to ask how the proxy is doing.
     pub(crate) fn outlook(&self) -> (watch::Receiver<Arc<Snapshot>>, Arc<[Mailbox]>) {
-        (
-            self.control.snapshots.clone(),
-            Arc::clone(&self.crew.mailboxes),
-        )
+        (self.control.snapshots.clone(), Arc::clone(&self.crew.mailboxes))
     }
 
     fn await_workers(&self) {
@@ -148,8 +145,6 @@ impl Proxy {
 
 impl fmt::Debug for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Proxy")
-            .field("addresses", &self.addresses)
-            .finish_non_exhaustive()
+        f.debug_struct("Proxy").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }

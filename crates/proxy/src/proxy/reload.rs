@@ -45,12 +45,7 @@ impl Proxy {
         let admin = (admin.unwrap_or(Ok(Vec::new())))
             .and_then(|listeners| self.control.prepare_admin(listeners))
             .map_err(|error| StartError::new("cannot serve the admin endpoint", error))?;
-        Ok(Change {
-            config: Arc::new(config),
-            access_log,
-            bindings,
-            admin,
-        })
+        Ok(Change { config: Arc::new(config), access_log, bindings, admin })
     }
 
     pub(super) fn commit(&mut self, change: Change) {
@@ -59,10 +54,7 @@ impl Proxy {
             warn!("{lapse}");
         }
         self.crew.capacity.set_limit(client_limit(&self.config));
-        self.snapshot()
-            .telemetry
-            .access_log
-            .switch_to(change.access_log);
+        self.snapshot().telemetry.access_log.switch_to(change.access_log);
         self.control.publish(&self.config, &self.drained);
         self.forget_departed_servers();
 
@@ -84,22 +76,13 @@ impl Proxy {
         // So that a socket closes as soon as its worker has emptied it.
         drop(before);
         for (worker, mailbox) in self.crew.mailboxes.iter().enumerate() {
-            mailbox.post(Letter::Listen(self.bindings.posts(
-                &self.config,
-                worker,
-                workers,
-            )));
+            mailbox.post(Letter::Listen(self.bindings.posts(&self.config, worker, workers)));
         }
         self.await_workers();
         self.snapshot().lifecycle.set_ready(true);
         self.control.serve_admin(change.admin);
 
-        self.addresses = self
-            .bindings
-            .listeners
-            .iter()
-            .filter_map(Binding::tcp_address)
-            .collect();
+        self.addresses = self.bindings.listeners.iter().filter_map(Binding::tcp_address).collect();
         for address in opened {
             info!(%address, "listening");
         }
@@ -118,15 +101,13 @@ pub(super) fn client_limit(config: &Config) -> usize {
 }
 
 fn ensure_same_threads(old: &Config, new: &Config) -> Result<(), StartError> {
-    let changed = match (
-        old.runtime.workers == new.runtime.workers,
-        old.runtime.pin == new.runtime.pin,
-    ) {
-        (true, true) => return Ok(()),
-        (false, true) => "runtime.workers",
-        (true, false) => "runtime.pin",
-        (false, false) => "runtime.workers and runtime.pin",
-    };
+    let changed =
+        match (old.runtime.workers == new.runtime.workers, old.runtime.pin == new.runtime.pin) {
+            (true, true) => return Ok(()),
+            (false, true) => "runtime.workers",
+            (true, false) => "runtime.pin",
+            (false, false) => "runtime.workers and runtime.pin",
+        };
     Err(StartError::new(
         changed,
         "a reload cannot change the threads; use `throughline upgrade`, or restart",

@@ -20,11 +20,7 @@ pub(crate) struct Estate {
 impl Estate {
     /// Says whether this process is the one to remove the names of the Unix sockets.
     pub(crate) fn set_owned(&self, owned: bool) {
-        for file in self
-            .bindings
-            .iter()
-            .filter_map(|binding| binding.file.as_ref())
-        {
+        for file in self.bindings.iter().filter_map(|binding| binding.file.as_ref()) {
             file.set_owned(owned);
         }
     }
@@ -39,10 +35,7 @@ impl Proxy {
             }
         }
         let drained = self.drained.clone();
-        Estate {
-            bindings: self.bindings.all(),
-            memory: Memory { drained, failing },
-        }
+        Estate { bindings: self.bindings.all(), memory: Memory { drained, failing } }
     }
 
     /// Like [`Self::shutdown`], when another process serves the same sockets: nobody need be warned,

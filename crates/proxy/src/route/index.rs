@@ -110,10 +110,6 @@ impl<T: Default> Table<T> {
     }
 
     fn get(&self, key: &[u8]) -> Option<&T> {
-        if key.len() > self.longest {
-            None
-        } else {
-            self.entries.get(key)
-        }
+        if key.len() > self.longest { None } else { self.entries.get(key) }
     }
 }

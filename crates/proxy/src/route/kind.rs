@@ -43,9 +43,7 @@ impl Kind {
 
 impl KindRule {
     fn matches(&self, method: &[u8], target: &[u8]) -> bool {
-        self.method
-            .as_ref()
-            .is_none_or(|own| own.as_bytes() == method)
+        self.method.as_ref().is_none_or(|own| own.as_bytes() == method)
             && match &self.target {
                 TargetPattern::Any => true,
                 TargetPattern::Exact(whole) => target == whole,

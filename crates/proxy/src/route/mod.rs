@@ -70,18 +70,9 @@ impl Config {
         scratch: &'a mut Vec<u8>,
     ) -> Option<Routed<'a>> {
         if self.router.is_trivial {
-            return Some(Routed {
-                route: 0,
-                kind: Kind::of_method(method),
-                target,
-            });
+            return Some(Routed { route: 0, kind: Kind::of_method(method), target });
         }
-        Lookup {
-            config: self,
-            method,
-            method_text,
-        }
-        .run(host, target, scratch)
+        Lookup { config: self, method, method_text }.run(host, target, scratch)
     }
 }
 
@@ -112,11 +103,7 @@ impl Lookup<'_> {
         };
         if normal::is_plainly_normal(examined) {
             let (route, kind) = self.decide(scratch, examined)?;
-            return Some(Routed {
-                route,
-                kind,
-                target,
-            });
+            return Some(Routed { route, kind, target });
         }
 
         // `scratch` gets the host, then the normal path and query, then the raw path and that query.
@@ -133,37 +120,21 @@ impl Lookup<'_> {
         let (route, kind) = self.decide(host, &scratch[host_end..query_end])?;
         let as_written = self.decide(host, &scratch[query_end..]);
         if as_written == Some((route, kind)) && reading == Reading::Agreed {
-            return Some(Routed {
-                route,
-                kind,
-                target,
-            });
+            return Some(Routed { route, kind, target });
         }
         scratch.truncate(path_end);
         scratch.extend_from_slice(&target[path.len()..]);
-        Some(Routed {
-            route,
-            kind,
-            target: &scratch[host_end..],
-        })
+        Some(Routed { route, kind, target: &scratch[host_end..] })
     }
 
     fn decide(&self, host: &[u8], target: &[u8]) -> Option<(usize, Kind)> {
-        let Config {
-            routes,
-            upstreams,
-            router,
-            ..
-        } = self.config;
+        let Config { routes, upstreams, router, .. } = self.config;
         let (path, _) = normal::split_query(target);
         let route = router.index.find(host, path, |route| {
             let methods = &routes[route].methods;
             methods.is_empty() || methods.iter().any(|own| own.as_bytes() == self.method_text)
         })?;
         let upstream = &upstreams[routes[route].upstream];
-        Some((
-            route,
-            Kind::under(upstream, self.method, self.method_text, target),
-        ))
+        Some((route, Kind::under(upstream, self.method, self.method_text, target)))
     }
 }

@@ -25,12 +25,7 @@ pub(crate) fn host_name(authority: &[u8]) -> &[u8] {
 
 /// Splits a target into its path and its query, which keeps its `?`.
 pub(crate) fn split_query(target: &[u8]) -> (&[u8], &[u8]) {
-    target.split_at(
-        target
-            .iter()
-            .position(|&byte| byte == b'?')
-            .unwrap_or(target.len()),
-    )
+    target.split_at(target.iter().position(|&byte| byte == b'?').unwrap_or(target.len()))
 }
 
 /// A quick test that nearly every real path passes. Some that fail it are normal too.
@@ -98,10 +93,7 @@ pub(crate) fn push_path(path: &[u8], out: &mut Vec<u8>) -> Reading {
                 if merged {
                     reading = Reading::Disputed;
                 }
-                root + out[root..start]
-                    .iter()
-                    .rposition(|&byte| byte == b'/')
-                    .unwrap_or(0)
+                root + out[root..start].iter().rposition(|&byte| byte == b'/').unwrap_or(0)
             }
             _ => out.len(),
         };

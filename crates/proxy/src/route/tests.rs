@@ -37,11 +37,7 @@ fn ask<'c>(config: &'c Config, request: &str) -> Option<(&'c str, Kind, String)>
 #[track_caller]
 fn assert_routes(config: &Config, cases: &[(&str, Option<&str>)]) {
     for &(request, expected) in cases {
-        assert_eq!(
-            ask(config, request).map(|(name, ..)| name),
-            expected,
-            "{request}"
-        );
+        assert_eq!(ask(config, request).map(|(name, ..)| name), expected, "{request}");
     }
 }
 
@@ -61,14 +57,7 @@ fn normal_path(path: &[u8]) -> Vec<u8> {
 #[test]
 fn a_catch_all_forwards_any_target_untouched() {
     let config = config("");
-    for target in [
-        "/",
-        "*",
-        "/a%2F%2Fb?x=1;y=2",
-        "/x/../admin",
-        "//a//../b",
-        "/caf\u{e9}?{}",
-    ] {
+    for target in ["/", "*", "/a%2F%2Fb?x=1;y=2", "/x/../admin", "//a//../b", "/caf\u{e9}?{}"] {
         let routed = ask(&config, &format!("OPTIONS a.test {target}"));
         assert_eq!(routed, Some(("default", Kind::Safe, target.into())));
     }
@@ -126,10 +115,7 @@ fn rules_belong_to_the_upstream_of_the_route() {
         "[upstream.old]\nservers = ['127.0.0.1:2']\nnon_idempotent = [{ method = 'GET' }]
         [[route]]\nprefix = '/old'\nupstream = 'old'\n[[route]]\nupstream = 'app'",
     );
-    assert_kinds(
-        &config,
-        &[("GET a /old/x", Kind::Other), ("GET a /new", Kind::Safe)],
-    );
+    assert_kinds(&config, &[("GET a /old/x", Kind::Other), ("GET a /new", Kind::Safe)]);
 }
 
 #[test]
@@ -200,21 +186,14 @@ fn the_first_match_wins_over_a_more_specific_one() {
 
 #[test]
 fn the_target_is_rewritten_only_where_its_spelling_would_mislead() {
-    let config = routes(&[
-        ("admin", "prefix = '/admin'"),
-        ("cafe", "prefix = '/caf\u{e9}'"),
-        ("rest", ""),
-    ]);
+    let config =
+        routes(&[("admin", "prefix = '/admin'"), ("cafe", "prefix = '/caf\u{e9}'"), ("rest", "")]);
     for (target, route, forwarded) in [
         ("/x/../admin", "admin", "/admin"),
         ("/%61dmin?q=%61/../b", "admin", "/admin?q=%61/../b"),
         ("//admin/a%2fb", "admin", "/admin/a%2Fb"),
         ("/admin/%2e%2E/x", "rest", "/x"),
-        (
-            "/admin/../%%32%65%%32%65/admin",
-            "rest",
-            "/%252e%252e/admin",
-        ),
+        ("/admin/../%%32%65%%32%65/admin", "rest", "/%252e%252e/admin"),
         ("/x/../admin//../y", "rest", "/y"),
         ("/caf\u{e9}", "cafe", "/caf%C3%A9"),
         ("/caf%C3%A9/%7ex", "cafe", "/caf%C3%A9/%7ex"),
@@ -222,11 +201,7 @@ fn the_target_is_rewritten_only_where_its_spelling_would_mislead() {
         ("/a%2F%2Fb?x=1;y=2", "rest", "/a%2F%2Fb?x=1;y=2"),
     ] {
         let routed = ask(&config, &format!("GET a {target}"));
-        assert_eq!(
-            routed,
-            Some((route, Kind::Safe, forwarded.into())),
-            "{target}"
-        );
+        assert_eq!(routed, Some((route, Kind::Safe, forwarded.into())), "{target}");
     }
 }
 
@@ -259,9 +234,8 @@ fn paths_normalise_as_rfc_3986_says() {
 }
 
 fn random_path(random: &mut fastrand::Rng) -> String {
-    let pieces = [
-        "/", "/", "/", ".", "..", "%2e", "%2F", "%", "%61", "%32", "e", "a", "b", "\u{e9}",
-    ];
+    let pieces =
+        ["/", "/", "/", ".", "..", "%2e", "%2F", "%", "%61", "%32", "e", "a", "b", "\u{e9}"];
     let rest = (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]);
     std::iter::once("/").chain(rest).collect()
 }
@@ -273,10 +247,7 @@ fn normalising_twice_changes_nothing_and_the_shortcut_agrees() {
         let path = random_path(&mut random);
         let once = normal_path(path.as_bytes());
         assert_eq!(normal_path(&once), once, "{path}");
-        assert!(
-            !normal::is_plainly_normal(path.as_bytes()) || once == path.as_bytes(),
-            "{path}"
-        );
+        assert!(!normal::is_plainly_normal(path.as_bytes()) || once == path.as_bytes(), "{path}");
     }
 }
 
@@ -289,11 +260,7 @@ fn the_index_agrees_with_trying_each_route_in_turn() {
             .map(|_| {
                 let host = random.choice(patterns).unwrap();
                 let key = random.choice(["prefix", "exact"]).unwrap();
-                (
-                    host,
-                    key,
-                    random.choice(["/", "/a", "/b", "/a/a", "/a/b"]).unwrap(),
-                )
+                (host, key, random.choice(["/", "/a", "/b", "/a/a", "/a/b"]).unwrap())
             })
             .collect();
         let mut text = String::new();
@@ -306,9 +273,7 @@ fn the_index_agrees_with_trying_each_route_in_turn() {
         let config = config(&text);
         let first_match = |host: &str, path: &str| {
             let position = table.iter().position(|&(own_host, key, own_path)| {
-                let is_below = own_host
-                    .strip_prefix('*')
-                    .is_some_and(|end| host.ends_with(end));
+                let is_below = own_host.strip_prefix('*').is_some_and(|end| host.ends_with(end));
                 let is_within = own_path == "/" || path.starts_with(&format!("{own_path}/"));
                 (own_host.is_empty() || own_host == host || is_below)
                     && (own_path == path || key == "prefix" && is_within)
@@ -316,18 +281,12 @@ fn the_index_agrees_with_trying_each_route_in_turn() {
             position.map(|position| config.routes[position].name.as_str())
         };
         for _ in 0..100 {
-            let host = random
-                .choice(["a.test", "b.a.test", "c.b.a.test", "test"])
-                .unwrap();
+            let host = random.choice(["a.test", "b.a.test", "c.b.a.test", "test"]).unwrap();
             let path = random_path(&mut random);
             let normalised = String::from_utf8(normal_path(path.as_bytes())).unwrap();
             let routed = ask(&config, &format!("GET {host} {path}"));
             let name = routed.as_ref().map(|(name, ..)| *name);
-            assert_eq!(
-                name,
-                first_match(host, &normalised),
-                "{host} {path}\n{text}"
-            );
+            assert_eq!(name, first_match(host, &normalised), "{host} {path}\n{text}");
             if let Some((_, _, forwarded)) = routed {
                 assert_eq!(first_match(host, &forwarded), name, "{host} {path}\n{text}");
             }
@@ -339,11 +298,8 @@ fn the_index_agrees_with_trying_each_route_in_turn() {
 fn thousands_of_hosts_and_prefixes_each_find_their_route() {
     let mut text = String::new();
     for number in 0..2_000 {
-        writeln!(
-            text,
-            "[[route]]\nhost = 'h{number}.test'\n[[route]]\nprefix = '/p{number}'"
-        )
-        .unwrap();
+        writeln!(text, "[[route]]\nhost = 'h{number}.test'\n[[route]]\nprefix = '/p{number}'")
+            .unwrap();
     }
     assert_routes(
         &config(&text),

@@ -108,24 +108,14 @@ impl Client {
     }
 
     fn receive(&mut self, stage: &mut Stage<'_>) {
-        stage.moved |= self
-            .connection
-            .borrow_mut()
-            .from_proxy
-            .read_into(&mut self.inbox.0);
+        stage.moved |= self.connection.borrow_mut().from_proxy.read_into(&mut self.inbox.0);
         while self.read_response(stage) {}
         let connection = &mut *self.connection.borrow_mut();
         if connection.from_proxy.fin
-            && self
-                .reading
-                .as_ref()
-                .is_some_and(|reading| reading.body == Body::UntilClose)
+            && self.reading.as_ref().is_some_and(|reading| reading.body == Body::UntilClose)
         {
-            let is_whole = self
-                .reading
-                .take()
-                .and_then(|reading| reading.rest)
-                .is_some_and(<[u8]>::is_empty);
+            let is_whole =
+                self.reading.take().and_then(|reading| reading.rest).is_some_and(<[u8]>::is_empty);
             self.awaited.pop_front_if(|_| is_whole);
         }
         let is_served = self.unsent.is_empty() && self.awaited.is_empty();
@@ -135,10 +125,7 @@ impl Client {
                 "closed while awaiting {:?}",
                 self.awaited.front()
             );
-            assert!(
-                !is_served || self.inbox.0.is_empty(),
-                "bytes after the last response"
-            );
+            assert!(!is_served || self.inbox.0.is_empty(), "bytes after the last response");
             connection.to_proxy.fin = true;
             self.is_done = true;
             stage.moved = true;
@@ -148,11 +135,7 @@ impl Client {
     /// Says whether to go on.
     fn read_response(&mut self, stage: &Stage<'_>) -> bool {
         let Some(reading) = &mut self.reading else {
-            return self
-                .inbox
-                .take_head()
-                .map(|head| self.check_head(&head, stage))
-                .is_some();
+            return self.inbox.take_head().map(|head| self.check_head(&head, stage)).is_some();
         };
         let (id, made_at) = self.awaited[0];
         let check = |data: &[u8]| {
@@ -175,10 +158,7 @@ impl Client {
             && self.depth == 1
             && stage.ledger.errand(id).delay < SLOW
         {
-            assert!(
-                stage.now - made_at < SLOW / 2,
-                "request {id} was left behind a slow one"
-            );
+            assert!(stage.now - made_at < SLOW / 2, "request {id} was left behind a slow one");
         }
         self.reading = None;
         self.awaited.pop_front();
@@ -186,48 +166,30 @@ impl Client {
     }
 
     fn check_head(&mut self, head: &Head, stage: &Stage<'_>) {
-        let &(id, _) = self
-            .awaited
-            .front()
-            .expect("a response that was not asked for");
+        let &(id, _) = self.awaited.front().expect("a response that was not asked for");
         let errand = stage.ledger.errand(id);
         if let Some(refusal) = head.field("Proxy-Status") {
-            assert!(
-                !stage.scenario.calm,
-                "request {id} was refused in calm weather: {refusal}"
-            );
-            let body = head
-                .body()
-                .filter(|_| errand.method != Method::Head)
-                .unwrap_or(Body::Left(0));
+            assert!(!stage.scenario.calm, "request {id} was refused in calm weather: {refusal}");
+            let body =
+                head.body().filter(|_| errand.method != Method::Head).unwrap_or(Body::Left(0));
             self.reading = Some(Reading { body, rest: None });
             return;
         }
         if head.status() == 408 {
             assert!(!stage.scenario.calm && head.id().is_none());
-            self.reading = Some(Reading {
-                body: Body::Left(0),
-                rest: None,
-            });
+            self.reading = Some(Reading { body: Body::Left(0), rest: None });
             return;
         }
         assert_eq!(head.id(), Some(id), "request {id} got another's response");
         if head.status() != 103 {
             assert!(head.status() == errand.status && stage.ledger.was_answered(id));
-            let length = if errand.has_response_body() {
-                errand.length
-            } else {
-                0
-            };
+            let length = if errand.has_response_body() { errand.length } else { 0 };
             let body = if errand.has_response_body() {
                 head.body().unwrap_or(Body::UntilClose)
             } else {
                 Body::Left(0)
             };
-            self.reading = Some(Reading {
-                body,
-                rest: Some(&body_of(id)[..length]),
-            });
+            self.reading = Some(Reading { body, rest: Some(&body_of(id)[..length]) });
         }
     }
 }
@@ -235,19 +197,12 @@ impl Client {
 fn write_request(id: usize, errand: &Errand, to: &mut Vec<u8>) {
     let method = format!("{:?}", errand.method).to_uppercase();
     to.extend(
-        format!(
-            "{method} {}?{id} HTTP/1.1\r\nHost: sim\r\nId: {id}\r\n",
-            errand.path
-        )
-        .bytes(),
+        format!("{method} {}?{id} HTTP/1.1\r\nHost: sim\r\nId: {id}\r\n", errand.path).bytes(),
     );
     for (applies, line) in [
         (errand.conditional, "If-None-Match: \"1\"\r\n"),
         (errand.ntlm, "Authorization: NTLM abc\r\n"),
-        (
-            errand.status == 101,
-            "Connection: Upgrade\r\nUpgrade: websocket\r\n",
-        ),
+        (errand.status == 101, "Connection: Upgrade\r\nUpgrade: websocket\r\n"),
     ] {
         to.extend(line.bytes().filter(|_| applies));
     }

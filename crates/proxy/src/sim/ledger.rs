@@ -19,12 +19,7 @@ struct Entry {
 impl Ledger {
     /// Gives the request its number. One client's requests have consecutive ones.
     pub(super) fn add(&mut self, errand: Errand) -> usize {
-        self.entries.push(Entry {
-            errand,
-            arrivals: 0,
-            executions: 0,
-            answered: false,
-        });
+        self.entries.push(Entry { errand, arrivals: 0, executions: 0, answered: false });
         self.entries.len() - 1
     }
 
@@ -34,22 +29,16 @@ impl Ledger {
 
     pub(super) fn note_arrival(&mut self, id: usize, scenario: &Scenario) {
         self.entries[id].arrivals += 1;
-        let Entry {
-            errand, arrivals, ..
-        } = self.entries[id];
+        let Entry { errand, arrivals, .. } = self.entries[id];
         if errand.method == Method::Post && !scenario.retry_non_idempotent {
             assert_eq!(arrivals, 1, "request {id} is a POST, and was sent twice");
         }
         // In a storm, an earlier request may have been answered by the proxy itself.
         if scenario.calm {
-            let earlier = self.entries[..id]
-                .iter()
-                .filter(|other| other.errand.client == errand.client);
+            let earlier =
+                self.entries[..id].iter().filter(|other| other.errand.client == errand.client);
             for other in earlier.filter(|other| !(errand.is_safe() && other.errand.is_safe())) {
-                assert!(
-                    other.answered,
-                    "request {id} overtook an earlier one of its client"
-                );
+                assert!(other.answered, "request {id} overtook an earlier one of its client");
             }
         }
     }

@@ -29,11 +29,7 @@ const QUICK_SEEDS: u64 = 200;
 
 #[test]
 fn the_invariants_hold() {
-    let setting = |name| {
-        env::var(name)
-            .ok()
-            .map(|text| text.parse::<u64>().expect("a number"))
-    };
+    let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().expect("a number"));
     let seeds = match setting("THROUGHLINE_SIM_SEED") {
         Some(seed) => seed..seed + 1,
         None => 0..setting("THROUGHLINE_SIM_SEEDS").unwrap_or(QUICK_SEEDS),

@@ -91,38 +91,24 @@ impl Scenario {
     pub(super) fn new(random: &mut Rng) -> Self {
         let calm = random.bool();
         let pipeline = pick(random, &["auto", "auto", "on", "on", "on", "off"]);
-        let max_connections = pick(
-            random,
-            &[None, None, None, Some(1), Some(1), Some(2), Some(3)],
-        );
-        let servers = (0..random.usize(1..=3))
-            .map(|_| Character::new(random, calm, pipeline))
-            .collect();
+        let max_connections = pick(random, &[None, None, None, Some(1), Some(1), Some(2), Some(3)]);
+        let servers =
+            (0..random.usize(1..=3)).map(|_| Character::new(random, calm, pipeline)).collect();
         let mut other_settings = format!(
             "balance = {}\npipeline_depth = {}\nrequest_buffer = \"{}\"\nmin_connections = {}\n",
             pick(
                 random,
-                &[
-                    "\"least_loaded\"",
-                    "\"round_robin\"",
-                    "\"latency\"",
-                    "{ hash = \"path\" }"
-                ]
+                &["\"least_loaded\"", "\"round_robin\"", "\"latency\"", "{ hash = \"path\" }"]
             ),
             pick(random, &[1000, 1000, 2, 5]),
             pick(random, &["64KiB", "1KiB"]),
             u8::from(one_in(random, 6)),
         );
         if !calm {
-            let (queue, timeout) = (
-                pick(random, &[0, 3, 10_000, 10_000]),
-                pick(random, &[1, 3, 10]),
-            );
-            writeln!(
-                other_settings,
-                "queue_limit = {queue}\nforward_timeout = \"{timeout}s\""
-            )
-            .unwrap();
+            let (queue, timeout) =
+                (pick(random, &[0, 3, 10_000, 10_000]), pick(random, &[1, 3, 10]));
+            writeln!(other_settings, "queue_limit = {queue}\nforward_timeout = \"{timeout}s\"")
+                .unwrap();
             other_settings += "connect_timeout = \"500ms\"\nstream_timeout = \"5s\"\n";
         }
         Self {
@@ -143,12 +129,9 @@ impl Scenario {
     /// The configuration with those servers whose bits are set in `members`.
     pub(super) fn config_text(&self, members: u8) -> String {
         let ports = (0..self.servers.len() as u16).filter(|index| members >> index & 1 == 1);
-        let servers: Vec<_> = ports
-            .map(|index| format!("127.0.0.1:{}", FIRST_PORT + index))
-            .collect();
-        let limit = self
-            .max_connections
-            .map_or("\"unlimited\"".into(), |limit| limit.to_string());
+        let servers: Vec<_> =
+            ports.map(|index| format!("127.0.0.1:{}", FIRST_PORT + index)).collect();
+        let limit = self.max_connections.map_or("\"unlimited\"".into(), |limit| limit.to_string());
         format!(
             "[[listener]]\naddress = \"127.0.0.1:80\"\n[limits]\nbody_timeout = \"8s\"\n\
              [upstream.app]\nservers = {servers:?}\npipeline = \"{}\"\nmax_connections = {limit}\n\
@@ -179,15 +162,8 @@ impl Scenario {
             1 | 2 if !self.calm => 503,
             _ => 200,
         };
-        let framing = pick(
-            random,
-            &[
-                Framing::Length,
-                Framing::Length,
-                Framing::Length,
-                Framing::Chunked,
-            ],
-        );
+        let framing =
+            pick(random, &[Framing::Length, Framing::Length, Framing::Length, Framing::Chunked]);
         Errand {
             client,
             method,
@@ -203,11 +179,7 @@ impl Scenario {
             },
             status,
             length: size(random),
-            framing: if upgrades || one_in(random, 40) {
-                Framing::Close
-            } else {
-                framing
-            },
+            framing: if upgrades || one_in(random, 40) { Framing::Close } else { framing },
             interim: one_in(random, 20),
             killer: !self.calm && one_in(random, 60),
             surplus: !self.calm && one_in(random, 150),

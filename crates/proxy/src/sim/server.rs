@@ -22,25 +22,10 @@ pub(super) struct Handler {
 }
 
 enum State {
-    Idle {
-        since: Instant,
-    },
-    Receiving {
-        id: usize,
-        body: Body,
-        rest: &'static [u8],
-    },
-    Working {
-        id: usize,
-        until: Instant,
-    },
-    Sending {
-        id: usize,
-        bytes: Vec<u8>,
-        sent: usize,
-        whole_at: usize,
-        then: Then,
-    },
+    Idle { since: Instant },
+    Receiving { id: usize, body: Body, rest: &'static [u8] },
+    Working { id: usize, until: Instant },
+    Sending { id: usize, bytes: Vec<u8>, sent: usize, whole_at: usize, then: Then },
     Closed,
 }
 
@@ -80,11 +65,7 @@ impl Handler {
     }
 
     pub(super) fn act(&mut self, stage: &mut Stage<'_>) {
-        stage.moved |= self
-            .connection
-            .borrow_mut()
-            .from_proxy
-            .read_into(&mut self.inbox.0);
+        stage.moved |= self.connection.borrow_mut().from_proxy.read_into(&mut self.inbox.0);
         while self.advance(stage) {
             stage.moved = true;
         }
@@ -100,11 +81,8 @@ impl Handler {
                     let id = head.id().unwrap();
                     self.check_arrival(id, stage);
                     let rest = &body_of(id)[..stage.ledger.errand(id).upload];
-                    self.state = State::Receiving {
-                        id,
-                        body: head.body().unwrap_or(Body::Left(0)),
-                        rest,
-                    };
+                    self.state =
+                        State::Receiving { id, body: head.body().unwrap_or(Body::Left(0)), rest };
                 } else if has_fin || expiry.is_some_and(|at| stage.has_come(at)) {
                     if !has_fin && stage.random.bool() {
                         let notice = b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
@@ -120,15 +98,10 @@ impl Handler {
                 if self.inbox.take_body(body, |data| {
                     *rest = rest.strip_prefix(data).expect("the request's own body")
                 }) {
-                    assert!(
-                        rest.is_empty(),
-                        "a part of request {id} passed for the whole"
-                    );
+                    assert!(rest.is_empty(), "a part of request {id} passed for the whole");
                     stage.ledger.note_execution(id, stage.scenario);
-                    self.state = State::Working {
-                        id,
-                        until: stage.now + stage.ledger.errand(id).delay,
-                    };
+                    self.state =
+                        State::Working { id, until: stage.now + stage.ledger.errand(id).delay };
                 } else if has_fin {
                     self.end(Then::Close, stage);
                 } else {
@@ -162,10 +135,7 @@ impl Handler {
         let (errand, listed) = (stage.ledger.errand(id), self.character.listed);
         let is_allowed =
             stage.scenario.pipeline == "on" || (stage.scenario.pipeline == "auto" && listed);
-        assert!(
-            is_allowed && self.served > 1,
-            "pipelining on a connection that has not earned it"
-        );
+        assert!(is_allowed && self.served > 1, "pipelining on a connection that has not earned it");
         let may_lead = errand.may_be_pipelined()
             && errand.method != Method::Head
             && (listed || !errand.conditional);
@@ -194,17 +164,11 @@ impl Handler {
             whole_at = bytes.len();
         }
         bytes.extend(
-            b"surplus"
-                .iter()
-                .filter(|_| errand.surplus && errand.framing != Framing::Close),
+            b"surplus".iter().filter(|_| errand.surplus && errand.framing != Framing::Close),
         );
 
         let mut then = if is_last { Then::Close } else { Then::Continue };
-        if self
-            .character
-            .breaks_one_in
-            .is_some_and(|count| one_in(stage.random, count))
-        {
+        if self.character.breaks_one_in.is_some_and(|count| one_in(stage.random, count)) {
             bytes.truncate(stage.random.usize(..=bytes.len()));
             // An orderly close in a body that only a close ends cannot be told from its end.
             then = if errand.framing != Framing::Close && stage.random.bool() {
@@ -213,13 +177,7 @@ impl Handler {
                 Then::Reset
             };
         }
-        self.state = State::Sending {
-            id,
-            bytes,
-            sent: 0,
-            whole_at,
-            then,
-        };
+        self.state = State::Sending { id, bytes, sent: 0, whole_at, then };
     }
 
     fn write_head(&self, id: usize, errand: &Errand, is_last: bool) -> Vec<u8> {
@@ -227,20 +185,12 @@ impl Handler {
         if errand.interim {
             head += &format!("HTTP/1.1 103 Early Hints\r\nId: {id}\r\n\r\n");
         }
-        let software = if self.character.listed {
-            "Caddy"
-        } else {
-            "sim"
-        };
+        let software = if self.character.listed { "Caddy" } else { "sim" };
         head += &format!(
             "HTTP/1.1 {} Sim\r\nServer: {software}\r\nDate: now\r\nId: {id}\r\n",
             errand.status
         );
-        match self
-            .character
-            .request_limit
-            .filter(|_| self.character.states_its_limit)
-        {
+        match self.character.request_limit.filter(|_| self.character.states_its_limit) {
             _ if errand.status == 101 => head += "Connection: Upgrade\r\nUpgrade: websocket\r\n",
             _ if is_last => head += "Connection: close\r\n",
             Some(limit) => head += &format!("Keep-Alive: max={}\r\n", limit - self.served),
@@ -250,14 +200,7 @@ impl Handler {
     }
 
     fn send(&mut self, stage: &mut Stage<'_>) -> bool {
-        let State::Sending {
-            id,
-            ref bytes,
-            ref mut sent,
-            whole_at,
-            then,
-        } = self.state
-        else {
+        let State::Sending { id, ref bytes, ref mut sent, whole_at, then } = self.state else {
             return false;
         };
         if self.connection.borrow().closed {
@@ -265,11 +208,7 @@ impl Handler {
             return true;
         }
         let is_followed = *sent < whole_at && !self.inbox.0.is_empty();
-        let count = self
-            .connection
-            .borrow_mut()
-            .to_proxy
-            .write(&bytes[*sent..], stage.random);
+        let count = self.connection.borrow_mut().to_proxy.write(&bytes[*sent..], stage.random);
         let is_first = *sent == 0;
         *sent += count;
         let is_finished = *sent == bytes.len();

@@ -39,9 +39,7 @@ pub(super) struct Head(String);
 
 impl Head {
     pub(super) fn field(&self, name: &str) -> Option<&str> {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
     }
 
     pub(super) fn id(&self) -> Option<usize> {
@@ -49,16 +47,12 @@ impl Head {
     }
 
     pub(super) fn status(&self) -> u16 {
-        self.0.strip_prefix("HTTP/1.1 ").expect("a status line")[..3]
-            .parse()
-            .unwrap()
+        self.0.strip_prefix("HTTP/1.1 ").expect("a status line")[..3].parse().unwrap()
     }
 
     /// `None` if the head does not say.
     pub(super) fn body(&self) -> Option<Body> {
-        let length = self
-            .field("Content-Length")
-            .map(|length| Body::Left(length.parse().unwrap()));
+        let length = self.field("Content-Length").map(|length| Body::Left(length.parse().unwrap()));
         let chunked = self.field("Transfer-Encoding").map(|_| Body::Chunk(0));
         assert!(length.is_none() || chunked.is_none(), "two framings");
         length.or(chunked)
@@ -80,9 +74,7 @@ pub(super) struct Inbox(pub(super) Vec<u8>);
 impl Inbox {
     pub(super) fn take_head(&mut self) -> Option<Head> {
         let end = self.0.windows(4).position(|four| four == b"\r\n\r\n")? + 4;
-        Some(Head(
-            String::from_utf8(self.0.drain(..end).collect()).unwrap(),
-        ))
+        Some(Head(String::from_utf8(self.0.drain(..end).collect()).unwrap()))
     }
 
     /// Gives what there is of a body to `sink`, and says whether that was its end.
@@ -106,11 +98,7 @@ impl Inbox {
                         return false;
                     }
                     self.0.drain(..used);
-                    *body = if size == 0 {
-                        Body::Left(0)
-                    } else {
-                        Body::Chunk(size)
-                    };
+                    *body = if size == 0 { Body::Left(0) } else { Body::Chunk(size) };
                     continue;
                 }
                 _ if self.0.is_empty() => return false,

@@ -46,11 +46,8 @@ pub(super) struct Pipe {
 
 impl Connection {
     pub(super) fn new(established: Option<bool>, random: &mut Rng) -> Shared<Self> {
-        let mut pipe = || Pipe {
-            bytes: VecDeque::new(),
-            capacity: 1 << random.u32(12..19),
-            fin: false,
-        };
+        let mut pipe =
+            || Pipe { bytes: VecDeque::new(), capacity: 1 << random.u32(12..19), fin: false };
         Rc::new(RefCell::new(Self {
             to_proxy: pipe(),
             from_proxy: pipe(),
@@ -64,9 +61,7 @@ impl Connection {
     pub(super) fn reset(&mut self, random: &mut Rng) {
         self.reset = true;
         if random.bool() {
-            self.to_proxy
-                .bytes
-                .truncate(random.usize(..=self.to_proxy.bytes.len()));
+            self.to_proxy.bytes.truncate(random.usize(..=self.to_proxy.bytes.len()));
         }
     }
 }
@@ -85,11 +80,7 @@ impl Pipe {
 }
 
 fn some_of(count: usize, random: &mut Rng) -> usize {
-    if count > 1 && random.u32(..4) == 0 {
-        random.usize(1..count)
-    } else {
-        count
-    }
+    if count > 1 && random.u32(..4) == 0 { random.usize(1..count) } else { count }
 }
 
 /// One worker's side of the network.
@@ -109,21 +100,13 @@ struct Entry {
 
 impl Sockets {
     pub(super) fn new(ether: Shared<Ether>) -> Self {
-        Self {
-            ether,
-            entries: Vec::new(),
-        }
+        Self { ether, entries: Vec::new() }
     }
 
     pub(super) fn take_ready(&mut self) -> Vec<Peer> {
         let ready = self.entries.iter_mut().filter_map(|entry| {
-            let Connection {
-                to_proxy,
-                from_proxy,
-                established,
-                reset,
-                ..
-            } = &*entry.connection.borrow();
+            let Connection { to_proxy, from_proxy, established, reset, .. } =
+                &*entry.connection.borrow();
             let readable = *reset || to_proxy.fin || !to_proxy.bytes.is_empty();
             let writable = established.is_some()
                 && (*reset || from_proxy.bytes.len() <= from_proxy.capacity / 2);
@@ -170,9 +153,7 @@ impl Network for Sockets {
     }
 
     fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()> {
-        let Address::Tcp(address) = server.address else {
-            unreachable!("scenarios use TCP")
-        };
+        let Address::Tcp(address) = server.address else { unreachable!("scenarios use TCP") };
         let connection = Connection::new(None, &mut self.ether.borrow_mut().random);
         self.ether
             .borrow_mut()
@@ -182,13 +163,7 @@ impl Network for Sockets {
     }
 
     fn connected(&mut self, link: LinkId) -> io::Result<()> {
-        match self
-            .entry(Peer::Backend(link))
-            .unwrap()
-            .connection
-            .borrow()
-            .established
-        {
+        match self.entry(Peer::Backend(link)).unwrap().connection.borrow().established {
             None => Err(ErrorKind::WouldBlock.into()),
             Some(false) => Err(ErrorKind::ConnectionRefused.into()),
             Some(true) => Ok(()),
@@ -209,11 +184,7 @@ impl Network for Sockets {
             _ => entry.awaits_readable = true,
         }
         connection.to_proxy.bytes.read_exact(&mut buffer[..count])?;
-        if count == 0 {
-            Err(ErrorKind::WouldBlock.into())
-        } else {
-            Ok(count)
-        }
+        if count == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(count) }
     }
 
     fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize> {
@@ -225,16 +196,10 @@ impl Network for Sockets {
             entry.backed_up = false;
             return Err(ErrorKind::BrokenPipe.into());
         }
-        let count = connection
-            .from_proxy
-            .write(bytes, &mut ether.borrow_mut().random);
+        let count = connection.from_proxy.write(bytes, &mut ether.borrow_mut().random);
         entry.backed_up = count < bytes.len();
         entry.awaits_writable |= entry.backed_up;
-        if count == 0 {
-            Err(ErrorKind::WouldBlock.into())
-        } else {
-            Ok(count)
-        }
+        if count == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(count) }
     }
 
     fn is_backed_up(&mut self, peer: Peer) -> bool {

@@ -79,38 +79,21 @@ impl World {
         let scenario = Scenario::new(&mut random);
         let now = Instant::now();
         let mail = (0..scenario.workers).map(|_| Default::default()).collect();
-        let ether = Rc::new(RefCell::new(Ether {
-            now,
-            random: random.fork(),
-            dialled: Vec::new(),
-            mail,
-        }));
+        let ether =
+            Rc::new(RefCell::new(Ether { now, random: random.fork(), dialled: Vec::new(), mail }));
         let config = Arc::new(Config::parse(&scenario.config_text(u8::MAX)).unwrap());
-        let snapshot = Arc::new(Snapshot::first(
-            config,
-            scenario.workers,
-            &Knowledge::default(),
-        ));
+        let snapshot = Arc::new(Snapshot::first(config, scenario.workers, &Knowledge::default()));
         let mut workers: Vec<_> = (0..scenario.workers)
             .map(|index| {
                 (
-                    Worker::new(
-                        index,
-                        &snapshot,
-                        Sockets::new(Rc::clone(&ether)),
-                        random.u64(..),
-                    ),
+                    Worker::new(index, &snapshot, Sockets::new(Rc::clone(&ether)), random.u64(..)),
                     None,
                 )
             })
             .collect();
 
         let mut ledger = Ledger::default();
-        let count = if one_in(&mut random, 20) {
-            60
-        } else {
-            random.usize(1..12)
-        };
+        let count = if one_in(&mut random, 20) { 60 } else { random.usize(1..12) };
         let clients: Vec<_> = (0..count)
             .map(|index| Client::new(index, &scenario, &mut ledger, now, &mut random))
             .collect();
@@ -129,9 +112,8 @@ impl World {
             .filter(|&server| scenario.servers[server].crashes)
             .map(Upset::Crash);
         let upsets = crashes.chain((0..scenario.reloads).map(|_| Upset::Reload));
-        let mut upsets: Vec<_> = upsets
-            .map(|upset| (now + some_time(&mut random), upset))
-            .collect();
+        let mut upsets: Vec<_> =
+            upsets.map(|upset| (now + some_time(&mut random), upset)).collect();
         upsets.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
         Self {
             down_until: vec![now; scenario.servers.len()],
@@ -156,11 +138,7 @@ impl World {
         let mut end = None;
         for _ in 0..STEP_LIMIT {
             let now = self.ether.borrow().now;
-            assert!(
-                now < self.start + TIME_LIMIT,
-                "{} clients hang",
-                self.clients.len()
-            );
+            assert!(now < self.start + TIME_LIMIT, "{} clients hang", self.clients.len());
             assert!(
                 Buffer::bytes_in_use() - held_before <= buffer_limit,
                 "buffers grow without bound"
@@ -170,11 +148,7 @@ impl World {
             if self.clients.is_empty()
                 && next.is_none_or(|next| next > *end.get_or_insert(now + Duration::from_secs(20)))
             {
-                assert_eq!(
-                    Buffer::bytes_in_use(),
-                    held_before,
-                    "buffers are left behind"
-                );
+                assert_eq!(Buffer::bytes_in_use(), held_before, "buffers are left behind");
                 return self.check_nothing_is_left();
             }
             self.ether.borrow_mut().now =
@@ -189,14 +163,7 @@ impl World {
         moved |= self.answer_calls(now);
         let crashed = self.upset(now);
         let (random, ledger, scenario) = (&mut self.random, &mut self.ledger, &self.scenario);
-        let mut stage = Stage {
-            now,
-            random,
-            ledger,
-            scenario,
-            moved,
-            next: alarm,
-        };
+        let mut stage = Stage { now, random, ledger, scenario, moved, next: alarm };
         for handler in &mut self.handlers {
             if crashed == Some(handler.server) {
                 handler.crash(&mut stage);
@@ -204,22 +171,13 @@ impl World {
             handler.act(&mut stage);
         }
         self.handlers.retain(|handler| !handler.is_done());
-        self.clients
-            .iter_mut()
-            .for_each(|client| client.act(&mut stage));
+        self.clients.iter_mut().for_each(|client| client.act(&mut stage));
         self.clients.retain(|client| !client.is_done);
-        let is_upset = self
-            .upsets
-            .last()
-            .is_some_and(|&(at, _)| stage.has_come(at));
+        let is_upset = self.upsets.last().is_some_and(|&(at, _)| stage.has_come(at));
         let has_news = self.workers.iter().any(|(_, snapshot)| snapshot.is_some());
         if stage.moved || crashed.is_some() || is_upset || has_news {
             // Now and then the whole machine stands still.
-            let pause = if one_in(stage.random, 3000) {
-                40_000
-            } else {
-                60
-            };
+            let pause = if one_in(stage.random, 3000) { 40_000 } else { 60 };
             return Some(now + Duration::from_micros(stage.random.u64(..pause)));
         }
         stage.next
@@ -258,13 +216,7 @@ impl World {
             ready.into_iter().for_each(|peer| worker.handle_ready(peer));
             worker.finish_turn();
         }
-        (
-            moved,
-            self.workers
-                .iter()
-                .filter_map(|(worker, _)| worker.next_alarm())
-                .min(),
-        )
+        (moved, self.workers.iter().filter_map(|(worker, _)| worker.next_alarm()).min())
     }
 
     fn answer_calls(&mut self, now: Instant) -> bool {
@@ -298,10 +250,7 @@ impl World {
                 .handlers
                 .iter()
                 .filter(|handler| handler.server == server && !handler.connection.borrow().closed);
-            assert!(
-                open.count() <= limit,
-                "server {server} has more than max_connections"
-            );
+            assert!(open.count() <= limit, "server {server} has more than max_connections");
         }
     }
 
@@ -327,31 +276,18 @@ impl World {
 
     fn check_nothing_is_left(&self) {
         assert!(
-            self.workers
-                .iter()
-                .all(|(worker, _)| worker.client_count() == 0),
+            self.workers.iter().all(|(worker, _)| worker.client_count() == 0),
             "sessions are left behind"
         );
-        assert!(
-            self.unanswered
-                .iter()
-                .all(|connection| connection.borrow().closed)
-        );
+        assert!(self.unanswered.iter().all(|connection| connection.borrow().closed));
         let (settings, state) = self.snapshot.upstreams().next().unwrap();
         assert_eq!(state.stats.sum(|stats| &stats.queued), 0);
         for member in &state.members {
             assert_eq!(member.server.stats.sum(|stats| &stats.in_flight), 0);
         }
-        let warm: usize = settings
-            .servers
-            .iter()
-            .map(|server| server.min_connections * self.workers.len())
-            .sum();
-        let sockets: usize = self
-            .workers
-            .iter()
-            .map(|(worker, _)| worker.network.count())
-            .sum();
+        let warm: usize =
+            settings.servers.iter().map(|server| server.min_connections * self.workers.len()).sum();
+        let sockets: usize = self.workers.iter().map(|(worker, _)| worker.network.count()).sum();
         assert!(sockets <= warm, "{sockets} sockets are left behind");
     }
 }

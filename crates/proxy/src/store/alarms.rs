@@ -117,10 +117,7 @@ mod tests {
         let (mut alarms, mut model) = (Alarms::default(), BTreeMap::new());
         let mut now = Instant::now();
         for _ in 0..5000 {
-            let (place, at) = (
-                random.usize(..50),
-                now + Duration::from_millis(random.u64(..200)),
-            );
+            let (place, at) = (random.usize(..50), now + Duration::from_millis(random.u64(..200)));
             alarms.set(place, at);
             let earliest = model.entry(place).or_insert(at);
             *earliest = at.min(*earliest);

@@ -54,11 +54,7 @@ struct Place<T> {
 
 impl<T> Default for Slab<T> {
     fn default() -> Self {
-        Self {
-            places: Vec::new(),
-            vacant: Vec::new(),
-            len: 0,
-        }
+        Self { places: Vec::new(), vacant: Vec::new(), len: 0 }
     }
 }
 
@@ -66,20 +62,13 @@ impl<T> Slab<T> {
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Key<T> {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.places.push(Place {
-                generation: 0,
-                value: None,
-            });
+            self.places.push(Place { generation: 0, value: None });
             (self.places.len() - 1) as u32
         });
         let place = &mut self.places[index as usize];
         place.value = Some(value);
         self.len += 1;
-        Key {
-            index,
-            generation: place.generation,
-            of: PhantomData,
-        }
+        Key { index, generation: place.generation, of: PhantomData }
     }
 
     #[inline]
@@ -98,38 +87,23 @@ impl<T> Slab<T> {
     #[inline]
     pub(crate) fn get(&self, key: Key<T>) -> Option<&T> {
         let place = self.places.get(key.index())?;
-        place
-            .value
-            .as_ref()
-            .filter(|_| place.generation == key.generation)
+        place.value.as_ref().filter(|_| place.generation == key.generation)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key<T>) -> Option<&mut T> {
         let place = self.places.get_mut(key.index())?;
-        place
-            .value
-            .as_mut()
-            .filter(|_| place.generation == key.generation)
+        place.value.as_mut().filter(|_| place.generation == key.generation)
     }
 
     /// The key of the value that is in this place now.
     pub(crate) fn key_at(&self, index: usize) -> Option<Key<T>> {
-        let place = self
-            .places
-            .get(index)
-            .filter(|place| place.value.is_some())?;
-        Some(Key {
-            index: index as u32,
-            generation: place.generation,
-            of: PhantomData,
-        })
+        let place = self.places.get(index).filter(|place| place.value.is_some())?;
+        Some(Key { index: index as u32, generation: place.generation, of: PhantomData })
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key<T>, &T)> {
-        (0..self.places.len())
-            .filter_map(|index| self.key_at(index))
-            .map(|key| (key, &self[key]))
+        (0..self.places.len()).filter_map(|index| self.key_at(index)).map(|key| (key, &self[key]))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -174,10 +148,7 @@ impl<T, V> SideTable<T, V> {
     }
 
     pub(crate) fn remove(&mut self, key: Key<T>) -> Option<V> {
-        let (_, value) = self
-            .0
-            .get_mut(key.index())?
-            .take_if(|(held, _)| *held == key)?;
+        let (_, value) = self.0.get_mut(key.index())?.take_if(|(held, _)| *held == key)?;
         Some(value)
     }
 

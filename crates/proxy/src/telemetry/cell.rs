@@ -41,10 +41,7 @@ impl<T: Default> PerWorker<T> {
 
 impl<T> PerWorker<T> {
     pub(crate) fn own(&self, worker: usize) -> Own<T> {
-        Own {
-            all: self.clone(),
-            worker,
-        }
+        Own { all: self.clone(), worker }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {

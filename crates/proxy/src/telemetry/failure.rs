@@ -82,12 +82,7 @@ impl Failure {
             }
             _ => verdict.cause,
         };
-        Self {
-            by,
-            phase,
-            cause: Refusal::REASONS[verdict.reason],
-            detail,
-        }
+        Self { by, phase, cause: Refusal::REASONS[verdict.reason], detail }
     }
 
     pub(crate) fn of_departure(departure: Departure, phase: Phase) -> Self {
@@ -100,12 +95,7 @@ impl Failure {
             Departure::Shutdown => (Party::Proxy, "drain_timeout ran out"),
             Departure::Panic => (Party::Proxy, "a fault in the proxy ended the connection"),
         };
-        Self {
-            by,
-            phase,
-            cause: departure.label(),
-            detail,
-        }
+        Self { by, phase, cause: departure.label(), detail }
     }
 }
 
@@ -133,13 +123,8 @@ impl Phase {
 }
 
 impl Departure {
-    pub(super) const ALL: [Self; 5] = [
-        Self::ClientGone,
-        Self::ClientStalled,
-        Self::EarlierResponse,
-        Self::Shutdown,
-        Self::Panic,
-    ];
+    pub(super) const ALL: [Self; 5] =
+        [Self::ClientGone, Self::ClientStalled, Self::EarlierResponse, Self::Shutdown, Self::Panic];
 
     pub(super) fn label(self) -> &'static str {
         match self {

@@ -25,11 +25,7 @@ pub(crate) struct Answers {
 impl Recent {
     pub(crate) fn new(stats: &ServerStats, now: Instant) -> Self {
         let answers = Answers::of(stats);
-        Self {
-            period_ends: now + PERIOD,
-            older: answers.clone(),
-            newer: answers,
-        }
+        Self { period_ends: now + PERIOD, older: answers.clone(), newer: answers }
     }
 
     /// To be called before a response is counted.

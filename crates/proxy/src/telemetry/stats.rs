@@ -87,9 +87,7 @@ impl Resend {
 
     /// Every cause but a rescue, which is counted apart.
     pub(crate) fn retries() -> impl Iterator<Item = Self> {
-        Self::ALL
-            .into_iter()
-            .filter(|&cause| cause != Self::Rescued)
+        Self::ALL.into_iter().filter(|&cause| cause != Self::Rescued)
     }
 
     pub(crate) fn label(self) -> &'static str {

@@ -56,12 +56,7 @@ impl Channel {
     }
 
     fn new(connection: Connection) -> Self {
-        Self {
-            connection,
-            unfinished: Vec::new(),
-            peer_has_closed: false,
-            failure: None,
-        }
+        Self { connection, unfinished: Vec::new(), peer_has_closed: false, failure: None }
     }
 
     pub(crate) fn is_to_client(&self) -> bool {
@@ -113,11 +108,7 @@ impl Channel {
         deliver: impl FnMut(&[u8]),
     ) -> Result<(), Error> {
         let (used, _) = self.run(records, replies, deliver, None)?;
-        self.unfinished = if self.peer_has_closed {
-            Vec::new()
-        } else {
-            records[used..].to_vec()
-        };
+        self.unfinished = if self.peer_has_closed { Vec::new() } else { records[used..].to_vec() };
         Ok(())
     }
 
@@ -165,13 +156,8 @@ impl Channel {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        let mut run = Run {
-            deliver,
-            replies,
-            message,
-            sealed: 0,
-            peer_has_closed: self.peer_has_closed,
-        };
+        let mut run =
+            Run { deliver, replies, message, sealed: 0, peer_has_closed: self.peer_has_closed };
         let mut used = 0;
         // After a failure, rustls is asked only for the alert that it has queued.
         while self.failure.is_none() || self.state().wants_write() {

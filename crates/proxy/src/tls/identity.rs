@@ -31,11 +31,7 @@ impl Chain {
         let leaf = Certificate::parse(&certificates[0]).map_err(|error| {
             format!("the first certificate in {file:?} is not valid X.509: {error}")
         })?;
-        Ok(Self {
-            file: file.to_owned(),
-            certificates,
-            leaf,
-        })
+        Ok(Self { file: file.to_owned(), certificates, leaf })
     }
 
     /// Takes the key in PKCS #8, PKCS #1 or SEC 1 form.

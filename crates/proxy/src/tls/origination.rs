@@ -53,18 +53,11 @@ impl Credentials {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = vec![offer.to_vec()];
-        Ok(Self {
-            config: Arc::new(config),
-            identity,
-            digest,
-        })
+        Ok(Self { config: Arc::new(config), identity, digest })
     }
 
     pub(crate) fn towards(&self, name: ServerName<'static>) -> Origination {
-        Origination {
-            credentials: self.clone(),
-            name,
-        }
+        Origination { credentials: self.clone(), name }
     }
 }
 

@@ -32,11 +32,7 @@ impl Authorities {
                 format!("cannot use certificate {number} in {file:?} as an authority: {error}")
             })?;
         }
-        Ok(Self {
-            roots: Arc::new(roots),
-            digest: digest(&named),
-            named,
-        })
+        Ok(Self { roots: Arc::new(roots), digest: digest(&named), named })
     }
 
     /// The operating system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
@@ -53,11 +49,7 @@ impl Authorities {
                 cause.unwrap_or_default()
             ));
         }
-        Ok(Self {
-            roots: Arc::new(roots),
-            named: Vec::new(),
-            digest,
-        })
+        Ok(Self { roots: Arc::new(roots), named: Vec::new(), digest })
     }
 }
 
@@ -95,9 +87,7 @@ impl ServerCertVerifier for ServerVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if !self.named.contains(own) {
-            return self
-                .usual
-                .verify_server_cert(own, intermediates, name, ocsp, now);
+            return self.usual.verify_server_cert(own, intermediates, name, ocsp, now);
         }
         let certificate = Certificate::parse(own).map_err(|_| CertificateError::BadEncoding)?;
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(now.as_secs());

@@ -20,11 +20,7 @@ pub(crate) struct Panics {
 
 impl Panics {
     pub(crate) fn new(worker: usize, lifecycle: Arc<Lifecycle>) -> Self {
-        Self {
-            worker,
-            lifecycle,
-            log: Throttle::default(),
-        }
+        Self { worker, lifecycle, log: Throttle::default() }
     }
 
     pub(crate) fn report(&mut self, payload: &(dyn Any + Send), now: Instant, closing: &str) {

@@ -62,12 +62,7 @@ impl Scene {
             server.local_addr().unwrap()
         );
         let (sender, connections) = mpsc::channel();
-        thread::spawn(move || {
-            server
-                .incoming()
-                .flatten()
-                .try_for_each(|it| sender.send(it))
-        });
+        thread::spawn(move || server.incoming().flatten().try_for_each(|it| sender.send(it)));
         let proxy = Proxy::start(Config::parse(&config).unwrap()).unwrap();
         Self { proxy, connections }
     }
@@ -75,9 +70,7 @@ impl Scene {
     /// A new client that has asked for `target`. The request ends with `mark`.
     fn get(&self, target: &str, mark: &str) -> Wire {
         let mut client = Wire::new(TcpStream::connect(self.proxy.addresses()[0]).unwrap());
-        client.send(&format!(
-            "GET {target} HTTP/1.1\r\nHost: a\r\nMark: {mark}\r\n\r\n"
-        ));
+        client.send(&format!("GET {target} HTTP/1.1\r\nHost: a\r\nMark: {mark}\r\n\r\n"));
         client
     }
 
@@ -121,9 +114,7 @@ impl Wire {
         let lines = (&mut self.0).lines().map(Result::unwrap);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         assert!(head[0].starts_with(start), "{head:?}");
-        let length = head
-            .iter()
-            .find_map(|line| line.strip_prefix("Content-Length: "));
+        let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: "));
         let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
         self.0.read_exact(&mut body).unwrap();
         String::from_utf8(body).unwrap()
@@ -137,10 +128,7 @@ impl Wire {
 }
 
 fn ok(body: &str) -> String {
-    format!(
-        "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )
+    format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len())
 }
 
 #[test]

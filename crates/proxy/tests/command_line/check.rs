@@ -50,42 +50,24 @@ fn with_no_configuration_it_says_where_it_looked() {
     let installed = Path::new("/etc/throughline/proxy.toml");
     if installed.try_exists().is_ok_and(|exists| !exists) {
         let output = Program::start(&["check"]).exits_with(2);
-        assert!(
-            output.contains("./proxy.toml or /etc/throughline/proxy.toml"),
-            "{output}"
-        );
+        assert!(output.contains("./proxy.toml or /etc/throughline/proxy.toml"), "{output}");
     }
 }
 
 #[test]
 fn a_wrong_command_line_names_the_cause() {
     for (arguments, expected) in [
-        (
-            "--config absent.toml",
-            "absent.toml: cannot read the file: No such file",
-        ),
+        ("--config absent.toml", "absent.toml: cannot read the file: No such file"),
         ("--listen 127.0.0.1:0", "--to <ADDR>"),
         ("--to a.test:80", "--listen <ADDR>"),
-        (
-            "--listen 8080 --to a.test:80",
-            "--listen: expected an IP address and port",
-        ),
-        (
-            "--listen 127.0.0.1:0 --to a\"'\n]",
-            "--to: expected a host and port",
-        ),
+        ("--listen 8080 --to a.test:80", "--listen: expected an IP address and port"),
+        ("--listen 127.0.0.1:0 --to a\"'\n]", "--to: expected a host and port"),
         (
             "--listen 127.0.0.1:0 --to https://a.test/app",
             "--to: expected a URL with only a host and a port",
         ),
-        (
-            "check --listen 127.0.0.1:1 --to 127.0.0.1:1",
-            "own listener",
-        ),
-        (
-            "--config a --listen 127.0.0.1:0 --to a.test:80",
-            "cannot be used with",
-        ),
+        ("check --listen 127.0.0.1:1 --to 127.0.0.1:1", "own listener"),
+        ("--config a --listen 127.0.0.1:0 --to a.test:80", "cannot be used with"),
         ("--config a check b", "only one configuration"),
         ("--config a demo", "demo takes no --config"),
         ("chekc", "'check'"),

@@ -35,10 +35,7 @@ fn reload_returns_once_the_new_file_is_in_force() {
     let mut proxy = Program::with_file(&old.config(""), &[]);
     let address = proxy.listener();
     proxy.rewrite(&new.config(""));
-    assert_eq!(
-        proxy.beside("reload").exits_with(0),
-        "reloaded ./proxy.toml\n"
-    );
+    assert_eq!(proxy.beside("reload").exits_with(0), "reloaded ./proxy.toml\n");
     assert_eq!(answering(address), "new");
 
     proxy.line_with("reloaded");
@@ -54,14 +51,8 @@ fn a_refused_reload_says_why_and_is_counted() {
     let mut proxy = Program::with_file(&old.config(ADMIN), &[]);
     let (address, admin) = (proxy.listener(), proxy.address_with("admin endpoint"));
     for (rest, cause) in [
-        (
-            "retrys = 1",
-            "./proxy.toml:5:1: upstream.app.retrys: unknown key",
-        ),
-        (
-            "[runtime]\nworkers = 3",
-            "runtime.workers: a reload cannot change",
-        ),
+        ("retrys = 1", "./proxy.toml:5:1: upstream.app.retrys: unknown key"),
+        ("[runtime]\nworkers = 3", "runtime.workers: a reload cannot change"),
         ("[log]\naccess = 'absent/access.log'", "absent/access.log"),
     ] {
         proxy.rewrite(&new.config(rest));
@@ -73,10 +64,7 @@ fn a_refused_reload_says_why_and_is_counted() {
     let metrics = get(admin, "/metrics");
     let failures =
         |line: &&str| line.starts_with("throughline_reloads_total") && line.contains("fail");
-    assert!(
-        metrics.lines().find(failures).unwrap().ends_with(" 3"),
-        "{metrics}"
-    );
+    assert!(metrics.lines().find(failures).unwrap().ends_with(" 3"), "{metrics}");
 }
 
 #[test]
@@ -99,9 +87,7 @@ fn the_access_log_follows_a_reload_and_a_rotation() {
     let (address, file) = (proxy.listener(), proxy.path("access.log"));
     let logs = |target: &str| {
         get(address, target);
-        wait_until("the line is written", || {
-            fs::read_to_string(&file).unwrap().contains(target)
-        });
+        wait_until("the line is written", || fs::read_to_string(&file).unwrap().contains(target));
     };
     proxy.rewrite(&backend.config("[log]\naccess = 'access.log'"));
     proxy.beside("reload").exits_with(0);
@@ -119,22 +105,15 @@ fn a_drained_server_gets_no_request_until_it_is_undrained_whatever_is_reloaded()
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut proxy = Program::with_file(&pair(&one, &two), &[]);
     let address = proxy.listener();
-    let output = proxy
-        .beside(&format!("drain http://{}/", one.address))
-        .exits_with(0);
-    assert_eq!(
-        output,
-        format!("drained {} in app; 0 in flight\n", one.address)
-    );
+    let output = proxy.beside(&format!("drain http://{}/", one.address)).exits_with(0);
+    assert_eq!(output, format!("drained {} in app; 0 in flight\n", one.address));
     assert_eq!(answering(address), "two");
 
     proxy.rewrite(&(pair(&two, &one) + "retries = 1"));
     proxy.beside("reload").exits_with(0);
     assert_eq!(answering(address), "two");
 
-    proxy
-        .beside(&format!("undrain {} --upstream app", one.address))
-        .exits_with(0);
+    proxy.beside(&format!("undrain {} --upstream app", one.address)).exits_with(0);
     wait_until("it has its share again", || answering(address) == "one two");
 }
 
@@ -143,9 +122,7 @@ fn a_server_that_leaves_the_file_comes_back_undrained() {
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut proxy = Program::with_file(&pair(&one, &two), &[]);
     let address = proxy.listener();
-    proxy
-        .beside(&format!("drain {}", one.address))
-        .exits_with(0);
+    proxy.beside(&format!("drain {}", one.address)).exits_with(0);
     for backend in [&two, &one] {
         proxy.rewrite(&backend.config(""));
         proxy.beside("reload").exits_with(0);
@@ -164,12 +141,7 @@ fn drain_lets_a_request_finish_and_can_wait_for_that() {
     let drain = format!("drain {} --force", backend.address);
     let waiting = proxy.beside(&format!("{drain} --wait"));
     proxy.line_with("drained");
-    assert!(
-        proxy
-            .beside(&drain)
-            .exits_with(0)
-            .ends_with("; 1 in flight\n")
-    );
+    assert!(proxy.beside(&drain).exits_with(0).ends_with("; 1 in flight\n"));
     assert!(try_get(address, "/").unwrap().starts_with("HTTP/1.1 503"));
     drop(held);
     assert_eq!(client.join().unwrap(), "app");
@@ -183,14 +155,8 @@ fn a_drain_that_names_nothing_or_the_last_server_is_refused() {
     let (address, server) = (proxy.listener(), backend.address);
     for (arguments, cause) in [
         ("drain a.test:80".into(), "there is no server \"a.test:80\""),
-        (
-            format!("undrain {server} -u api"),
-            "there is no upstream named \"api\"",
-        ),
-        (
-            format!("drain {server}"),
-            "upstream app has no other server in use",
-        ),
+        (format!("undrain {server} -u api"), "there is no upstream named \"api\""),
+        (format!("drain {server}"), "upstream app has no other server in use"),
     ] {
         let output = proxy.beside(&arguments).exits_with(1);
         assert!(output.contains(cause), "{output}");
@@ -207,13 +173,8 @@ fn a_server_is_drained_by_its_name_as_well_as_by_its_address() {
     let address = proxy.listener();
     proxy.beside(&format!("drain {name}")).exits_with(0);
     assert_eq!(answering(address), "two");
-    let output = proxy
-        .beside(&format!("undrain {}", one.address))
-        .exits_with(1);
-    assert!(
-        output.contains(&format!("it was drained as {name}")),
-        "{output}"
-    );
+    let output = proxy.beside(&format!("undrain {}", one.address)).exits_with(1);
+    assert!(output.contains(&format!("it was drained as {name}")), "{output}");
     proxy.beside(&format!("undrain {name}")).exits_with(0);
     wait_until("it has its share again", || answering(address) == "one two");
 }
@@ -223,22 +184,14 @@ fn status_needs_no_admin_endpoint() {
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut proxy = Program::with_file(&pair(&one, &two), &[]);
     proxy.listener();
-    proxy
-        .beside(&format!("drain {}", two.address))
-        .exits_with(0);
+    proxy.beside(&format!("drain {}", two.address)).exits_with(0);
 
     let table = proxy.beside("status").exits_with(0);
     let row = |backend: &Backend| {
         let name = format!("{} ", backend.address);
-        table
-            .lines()
-            .find(|line| line.contains(&name))
-            .expect(&table)
+        table.lines().find(|line| line.contains(&name)).expect(&table)
     };
-    assert!(
-        !row(&one).contains("drained") && row(&two).contains("drained"),
-        "{table}"
-    );
+    assert!(!row(&one).contains("drained") && row(&two).contains("drained"), "{table}");
     let json = proxy.beside("status --json").exits_with(0);
     let status: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert_eq!(status["upstreams"][0]["name"], "app");
@@ -255,43 +208,19 @@ fn among_several_proxies_a_command_reaches_only_the_one_that_is_meant() {
     let mut third = first.beside(&format!("--listen 127.0.0.1:0 --to {}", backend.address));
     third.listener();
 
-    assert_eq!(
-        first.beside("reload").exits_with(0),
-        "reloaded ./proxy.toml\n"
-    );
-    assert_eq!(
-        first.beside("reload -c ./other.toml").exits_with(0),
-        "reloaded other.toml\n"
-    );
+    assert_eq!(first.beside("reload").exits_with(0), "reloaded ./proxy.toml\n");
+    assert_eq!(first.beside("reload -c ./other.toml").exits_with(0), "reloaded other.toml\n");
     let output = first.beside("reload -c absent.toml").exits_with(1);
-    assert!(
-        output.contains("no running proxy was started with absent.toml"),
-        "{output}"
-    );
+    assert!(output.contains("no running proxy was started with absent.toml"), "{output}");
 
     // Being killed leaves a socket behind, which does not count.
     let stage = first.beside("--version");
     drop(first);
-    assert!(
-        stage
-            .beside("reload")
-            .exits_with(1)
-            .contains("several proxies are running")
-    );
+    assert!(stage.beside("reload").exits_with(1).contains("several proxies are running"));
     drop(second);
-    assert!(
-        stage
-            .beside("reload")
-            .exits_with(1)
-            .contains("there is no file to reload")
-    );
+    assert!(stage.beside("reload").exits_with(1).contains("there is no file to reload"));
     drop(third);
-    assert!(
-        stage
-            .beside("reload")
-            .exits_with(1)
-            .contains("found no running proxy")
-    );
+    assert!(stage.beside("reload").exits_with(1).contains("found no running proxy"));
 }
 
 #[test]
@@ -302,31 +231,19 @@ fn the_control_socket_is_its_owners_alone_and_goes_with_the_process() {
     let socket = proxy.path("c.sock");
     assert_eq!(socket.metadata().unwrap().mode() & 0o777, 0o600);
     let output = proxy.beside("--control c.sock").exits_with(1);
-    assert!(
-        output.contains("cannot open the control socket c.sock"),
-        "{output}"
-    );
+    assert!(output.contains("cannot open the control socket c.sock"), "{output}");
 
     for nonsense in ["{\"command\":\"fly\"}\n", "GET / HTTP/1.1\r\n"] {
         let mut stream = UnixStream::connect(&socket).unwrap();
         stream.write_all(nonsense.as_bytes()).unwrap();
-        assert!(
-            io::read_to_string(stream)
-                .unwrap()
-                .contains("does not understand")
-        );
+        assert!(io::read_to_string(stream).unwrap().contains("does not understand"));
     }
     let stage = proxy.beside("--version");
     proxy.beside("reload --control c.sock").exits_with(0);
     proxy.signal(Signal::TERM);
     proxy.exits_with(0);
     assert!(!socket.exists());
-    assert!(
-        stage
-            .beside("reload --control c.sock")
-            .exits_with(1)
-            .contains("is it running?")
-    );
+    assert!(stage.beside("reload --control c.sock").exits_with(1).contains("is it running?"));
 }
 
 #[test]
@@ -350,9 +267,7 @@ fn a_shutdown_fails_readyz_while_it_goes_on_serving() {
     get(admin, "/readyz");
     proxy.signal(Signal::TERM);
     wait_until("it is not ready", || {
-        try_get(admin, "/readyz")
-            .unwrap()
-            .starts_with("HTTP/1.1 503")
+        try_get(admin, "/readyz").unwrap().starts_with("HTTP/1.1 503")
     });
     get(admin, "/healthz");
     assert_eq!(get(address, "/"), "app");

@@ -14,10 +14,7 @@ fn what_the_demo_suggests_works() {
     let admin = demo.address_with("/metrics");
 
     let greetings: HashSet<_> = (0..50).map(|_| get(address, "/")).collect();
-    assert_eq!(
-        greetings,
-        ["Hello from blue.\n".into(), "Hello from green.\n".into()].into()
-    );
+    assert_eq!(greetings, ["Hello from blue.\n".into(), "Hello from green.\n".into()].into());
     assert!(get(address, "/echo").contains("x-forwarded-for: 127.0.0.1"));
     let slow = std::thread::spawn(move || get(address, "/slow"));
     assert_eq!(get(address, "/events").matches("data: ").count(), 5);

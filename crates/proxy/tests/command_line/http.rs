@@ -40,11 +40,7 @@ pub(crate) fn get(address: SocketAddr, path: &str) -> String {
 
 /// Reads one head, which is empty if the connection ends first.
 pub(crate) fn read_head(reader: &mut impl BufRead) -> Vec<String> {
-    reader
-        .lines()
-        .map_while(Result::ok)
-        .take_while(|line| !line.is_empty())
-        .collect()
+    reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect()
 }
 
 /// Answers every request with its own name, but holds a request for `/held` until it is released.
@@ -89,10 +85,7 @@ fn answer(name: &str, mut stream: &TcpStream, hold: &Sender<Sender<()>>) -> io::
             let _ = hold.send(release);
             let _ = released.recv();
         }
-        let response = format!(
-            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{name}",
-            name.len()
-        );
+        let response = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{name}", name.len());
         stream.write_all(response.as_bytes())?;
     }
     Ok(())

@@ -23,20 +23,9 @@ fn init_writes_a_valid_file_and_prints_a_unit_that_can_reach_it() {
 fn init_never_overwrites() {
     let stage = Program::with_file("mine", &["--version"]);
     let output = stage.beside("init").exits_with(0);
-    assert!(
-        output.contains("left as it is") && output.contains("[Service]"),
-        "{output}"
-    );
-    assert_eq!(
-        fs::read_to_string(stage.path("proxy.toml")).unwrap(),
-        "mine"
-    );
-    assert!(
-        stage
-            .beside("init proxy.toml/below")
-            .exits_with(1)
-            .contains("cannot write")
-    );
+    assert!(output.contains("left as it is") && output.contains("[Service]"), "{output}");
+    assert_eq!(fs::read_to_string(stage.path("proxy.toml")).unwrap(), "mine");
+    assert!(stage.beside("init proxy.toml/below").exits_with(1).contains("cannot write"));
 }
 
 #[test]
@@ -52,17 +41,8 @@ fn the_completions_and_the_manual_know_every_command() {
         ["bash", "zsh", "fish"].map(|it| Program::start(&["completions", it]).exits_with(0));
     let page = include_str!("../../../../docs/command-line.md");
     for command in commands {
-        assert!(
-            manual.contains(&format!(".SS throughline {command}")),
-            "{command}"
-        );
-        assert!(
-            scripts.iter().all(|script| script.contains(command)),
-            "{command}"
-        );
-        assert!(
-            page.contains(&format!("`throughline {command}")),
-            "{command}"
-        );
+        assert!(manual.contains(&format!(".SS throughline {command}")), "{command}");
+        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
+        assert!(page.contains(&format!("`throughline {command}")), "{command}");
     }
 }

@@ -42,9 +42,7 @@ impl Program {
     /// Starts it with no file, and with `roots` in place of the system's root certificates.
     pub(crate) fn trusting(roots: &Path, arguments: &[&str]) -> Self {
         let mut command = Command::new(BINARY);
-        command
-            .env("SSL_CERT_FILE", roots)
-            .env_remove("SSL_CERT_DIR");
+        command.env("SSL_CERT_FILE", roots).env_remove("SSL_CERT_DIR");
         Self::spawn(command, None, arguments)
     }
 
@@ -99,11 +97,7 @@ impl Program {
             .current_dir(directory.path())
             .env("THROUGHLINE_RUNTIME_DIR", directory.path().join("run"))
             .process_group(0);
-        let child = command
-            .stdout(writer.try_clone().unwrap())
-            .stderr(writer)
-            .spawn()
-            .unwrap();
+        let child = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || {
             BufReader::new(reader)
@@ -111,13 +105,7 @@ impl Program {
                 .map_while(Result::ok)
                 .try_for_each(|line| sender.send(line))
         });
-        Self {
-            child,
-            lines,
-            output: String::new(),
-            directory,
-            has_ended: false,
-        }
+        Self { child, lines, output: String::new(), directory, has_ended: false }
     }
 
     /// Waits for the next line that contains `text`.
@@ -160,21 +148,13 @@ impl Program {
         let deadline = Instant::now() + PATIENCE;
         while self.next_line(deadline).is_some() {}
         self.has_ended = true;
-        assert_eq!(
-            self.child.wait().unwrap().code(),
-            Some(code),
-            "{}",
-            self.output
-        );
+        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.output);
         std::mem::take(&mut self.output)
     }
 
     #[track_caller]
     fn next_line(&mut self, deadline: Instant) -> Option<String> {
-        match self
-            .lines
-            .recv_timeout(deadline.saturating_duration_since(Instant::now()))
-        {
+        match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(line) => {
                 self.output.extend([&line, "\n"]);
                 Some(line)

@@ -26,9 +26,7 @@ fn a_signal_lets_the_request_in_flight_finish() {
         let mut proxy = Program::with_file(&backend.config(""), &["--config", "proxy.toml"]);
         let address = proxy.listener();
         let mut idle = BufReader::new(connect(address).unwrap());
-        idle.get_mut()
-            .write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
-            .unwrap();
+        idle.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n").unwrap();
         assert!(read_head(&mut idle)[0].contains("200"));
         let client = thread::spawn(move || get(address, "/held"));
         let held = backend.holds_a_request();
@@ -78,18 +76,12 @@ fn a_request_that_never_ends_delays_the_exit_by_drain_timeout_only() {
 
 #[test]
 fn a_second_copy_on_the_same_port_fails_and_takes_no_traffic() {
-    let (old, new) = (
-        Backend::start("old"),
-        Backend::start("new").address.to_string(),
-    );
+    let (old, new) = (Backend::start("old"), Backend::start("new").address.to_string());
     let mut first = Program::with_file(&old.config(""), &[]);
     let address = first.listener();
 
     let output = Program::start(&["--listen", &address.to_string(), "--to", &new]).exits_with(1);
-    assert!(
-        output.contains(&address.to_string()) && output.contains("in use"),
-        "{output}"
-    );
+    assert!(output.contains(&address.to_string()) && output.contains("in use"), "{output}");
     assert_eq!(get(address, "/"), "old");
 }
 
@@ -105,14 +97,10 @@ fn out_of_descriptors_it_sheds_without_spinning_and_recovers() {
     let mut proxy = Program::with_file_limit(&config, FILES);
     let address = proxy.listener();
 
-    let crowd: Vec<_> = (0..2 * FILES)
-        .filter_map(|_| connect(address).ok())
-        .collect();
+    let crowd: Vec<_> = (0..2 * FILES).filter_map(|_| connect(address).ok()).collect();
     let is_shed = |mut stream: &std::net::TcpStream| {
         stream.set_nonblocking(true).unwrap();
-        !stream
-            .read(&mut [0])
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+        !stream.read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     };
     wait_until("the surplus is shed", || {
         crowd.iter().filter(|stream| !is_shed(stream)).count() < FILES
@@ -124,9 +112,7 @@ fn out_of_descriptors_it_sheds_without_spinning_and_recovers() {
     assert!(cpu_ticks(&proxy) - before < 20);
 
     drop(crowd);
-    wait_until("it serves again", || {
-        try_get(address, "/").is_ok_and(|text| text.ends_with("app"))
-    });
+    wait_until("it serves again", || try_get(address, "/").is_ok_and(|text| text.ends_with("app")));
 }
 
 /// User and system time together: fields 14 and 15 in proc_pid_stat(5).
@@ -134,10 +120,5 @@ fn out_of_descriptors_it_sheds_without_spinning_and_recovers() {
 fn cpu_ticks(program: &Program) -> u64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", program.pid())).unwrap();
     let (_, from_third_field) = stat.rsplit_once(") ").unwrap();
-    from_third_field
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<u64>().unwrap())
-        .sum()
+    from_third_field.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
 }

@@ -9,9 +9,7 @@ use throughline::{Config, Proxy};
 use crate::http::{Backend, body, connect};
 
 fn shipped(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../..")
-        .join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)
 }
 
 fn whole_reference() -> String {
@@ -22,10 +20,7 @@ fn whole_reference() -> String {
 fn with_examples(name: &str) -> String {
     let text = fs::read_to_string(shipped(name)).unwrap();
     let uncomment = |line: &str| {
-        let example = line
-            .trim_start()
-            .strip_prefix('#')
-            .filter(|rest| !rest.starts_with(' '));
+        let example = line.trim_start().strip_prefix('#').filter(|rest| !rest.starts_with(' '));
         format!("{}\n", example.unwrap_or(line))
     };
     text.lines().map(uncomment).collect()
@@ -47,9 +42,7 @@ fn the_examples_in_the_reference_are_valid() {
 fn the_manual_describes_every_key_of_the_reference() {
     let manual = fs::read_to_string(shipped("docs/configuration.md")).unwrap();
     let reference = whole_reference();
-    let settings = reference
-        .lines()
-        .filter(|line| line.starts_with(char::is_alphabetic));
+    let settings = reference.lines().filter(|line| line.starts_with(char::is_alphabetic));
     for key in settings.filter_map(|line| line.split([' ', '.']).next()) {
         assert!(manual.contains(&format!("`{key}")), "{key}");
     }
@@ -61,9 +54,7 @@ fn the_manual_describes_every_key_that_is_read() {
     const RESERVED: [&str; 2] = ["cache", "strip_prefix"];
     let read = |page| fs::read_to_string(shipped(&format!("docs/{page}.md"))).unwrap();
     let manual = ["configuration", "balancing", "tls"].map(read).concat();
-    let code = manual
-        .lines()
-        .flat_map(|line| line.split('`').skip(1).step_by(2));
+    let code = manual.lines().flat_map(|line| line.split('`').skip(1).step_by(2));
     let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let described: Vec<_> = code.flat_map(|code| code.split(is_separator)).collect();
 
@@ -73,11 +64,7 @@ fn the_manual_describes_every_key_that_is_read() {
         for call in source.split("keys!(").skip(1) {
             let (_, rest) = call.split_once("=>").unwrap();
             let keys = rest.split([';', ')']).next().unwrap();
-            for key in keys
-                .split(',')
-                .map(str::trim)
-                .filter(|key| !RESERVED.contains(key))
-            {
+            for key in keys.split(',').map(str::trim).filter(|key| !RESERVED.contains(key)) {
                 assert!(described.contains(&key), "{key}");
                 count += 1;
             }
@@ -103,36 +90,22 @@ fn the_example_of_two_sites_routes_as_it_says() {
     let mut config = fs::read_to_string(shipped("config/two-sites.toml")).unwrap();
     config = config.replace("0.0.0.0:8080", "127.0.0.1:0");
     let more = ["shop", "shop", "api"].map(Backend::start);
-    for (port, backend) in [3000, 4000, 3001, 3002, 4001]
-        .iter()
-        .zip([&shop, &api].into_iter().chain(&more))
+    for (port, backend) in
+        [3000, 4000, 3001, 3002, 4001].iter().zip([&shop, &api].into_iter().chain(&more))
     {
-        config = config.replace(
-            &format!("127.0.0.1:{port}\""),
-            &format!("{}\"", backend.address),
-        );
+        config = config.replace(&format!("127.0.0.1:{port}\""), &format!("{}\"", backend.address));
     }
     let proxy = Proxy::start(Config::parse(&config).unwrap()).unwrap();
-    for (host, path, expected) in [
-        ("shop", "/apiary", "shop"),
-        ("shop", "/api/cart", "api"),
-        ("api", "/", "api"),
-    ] {
+    for (host, path, expected) in
+        [("shop", "/apiary", "shop"), ("shop", "/api/cart", "api"), ("api", "/", "api")]
+    {
         let mut stream = connect(proxy.addresses()[0]).unwrap();
-        write!(
-            stream,
-            "GET {path} HTTP/1.0\r\nHost: {host}.example.com\r\n\r\n"
-        )
-        .unwrap();
+        write!(stream, "GET {path} HTTP/1.0\r\nHost: {host}.example.com\r\n\r\n").unwrap();
         assert_eq!(body(stream), expected);
     }
 }
 
 fn files(directory: &str, extension: &str) -> Vec<PathBuf> {
-    let paths = fs::read_dir(shipped(directory))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    paths
-        .filter(|path| path.extension().is_some_and(|it| it == extension))
-        .collect()
+    let paths = fs::read_dir(shipped(directory)).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
 }

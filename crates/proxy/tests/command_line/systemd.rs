@@ -34,11 +34,7 @@ impl Systemd {
         };
         let socket = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self {
-            socket,
-            name: format!("{prefix}{path}"),
-            _directory: directory,
-        }
+        Self { socket, name: format!("{prefix}{path}"), _directory: directory }
     }
 
     fn start(&self, config: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Program {
@@ -70,9 +66,7 @@ fn it_says_when_it_is_ready_reloading_and_stopping() {
 
         proxy.signal(Signal::HUP);
         let reloading = systemd.next();
-        let time = reloading
-            .strip_prefix("RELOADING=1\nMONOTONIC_USEC=")
-            .expect(&reloading);
+        let time = reloading.strip_prefix("RELOADING=1\nMONOTONIC_USEC=").expect(&reloading);
         assert!(time.lines().next().unwrap().parse::<u64>().unwrap() > 0);
         assert_eq!(systemd.next(), READY);
 
@@ -80,10 +74,7 @@ fn it_says_when_it_is_ready_reloading_and_stopping() {
         proxy.beside("reload").exits_with(1);
         assert!(systemd.next().starts_with("RELOADING=1\n"));
         let ready = systemd.next();
-        assert!(
-            ready.starts_with(READY) && ready.ends_with("did you mean `retries`?"),
-            "{ready}"
-        );
+        assert!(ready.starts_with(READY) && ready.ends_with("did you mean `retries`?"), "{ready}");
 
         proxy.signal(Signal::TERM);
         assert!(systemd.next().starts_with("STOPPING=1\n"));
@@ -97,9 +88,7 @@ fn a_start_that_fails_never_says_ready() {
     let (systemd, backend) = (Systemd::listen(""), Backend::start("app"));
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let rest = format!("[[listener]]\naddress = '{}'", taken.local_addr().unwrap());
-    systemd
-        .start(&backend.config(&rest), |command| command)
-        .exits_with(1);
+    systemd.start(&backend.config(&rest), |command| command).exits_with(1);
     assert!(systemd.has_heard_no_more());
 }
 
@@ -135,9 +124,7 @@ fn the_watchdog_is_answered_again_and_again() {
 fn a_successor_answers_the_watchdog_that_was_set_for_another_process() {
     let (systemd, backend) = (Systemd::listen(""), Backend::start("app"));
     let proxy = systemd.start(&backend.config(""), |command| {
-        command
-            .env("WATCHDOG_USEC", "30000")
-            .env("WATCHDOG_PID", "1")
+        command.env("WATCHDOG_USEC", "30000").env("WATCHDOG_PID", "1")
     });
     assert_eq!(systemd.next(), READY);
     let successor = upgrade(&proxy);
@@ -170,15 +157,9 @@ fn an_activated_socket_is_served_with_its_backlog_and_outlives_reloads_and_upgra
 fn the_name_of_an_activated_unix_socket_is_left_to_the_manager() {
     let (directory, backend) = (tempfile::tempdir().unwrap(), Backend::start("app"));
     let path = directory.path().join("a.sock");
-    let config = backend.config(&format!(
-        "[[listener]]\naddress = 'unix:{}'",
-        path.display()
-    ));
+    let config = backend.config(&format!("[[listener]]\naddress = 'unix:{}'", path.display()));
     let proxy = Program::activated(&config, OwnedFd::from(UnixListener::bind(&path).unwrap()));
-    assert_eq!(
-        body(ask(UnixStream::connect(&path).unwrap(), "/").unwrap()),
-        "app"
-    );
+    assert_eq!(body(ask(UnixStream::connect(&path).unwrap(), "/").unwrap()), "app");
     proxy.signal(Signal::TERM);
     proxy.exits_with(0);
     assert!(path.exists());
@@ -188,10 +169,7 @@ fn the_name_of_an_activated_unix_socket_is_left_to_the_manager() {
 fn a_passed_socket_that_cannot_be_served_is_named() {
     let config = Backend::start("app").config("");
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();
-    let cause = format!(
-        "a socket on {}, but no [[listener]]",
-        socket.local_addr().unwrap()
-    );
+    let cause = format!("a socket on {}, but no [[listener]]", socket.local_addr().unwrap());
     let output = Program::activated(&config, OwnedFd::from(socket)).exits_with(2);
     assert!(output.contains(&cause), "{output}");
 

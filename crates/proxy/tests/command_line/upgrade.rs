@@ -36,18 +36,13 @@ fn stall_next_start(proxy: &Program) {
 
 /// Returns once the new process is waiting. It goes on when this has been written and closed.
 fn await_stalled_start(proxy: &Program) -> fs::File {
-    fs::File::options()
-        .write(true)
-        .open(proxy.path("proxy.toml"))
-        .unwrap()
+    fs::File::options().write(true).open(proxy.path("proxy.toml")).unwrap()
 }
 
 fn freeze(proxy: &Program) {
     proxy.signal(Signal::STOP);
     wait_until("every thread has stopped", || {
-        let mut threads = fs::read_dir(format!("/proc/{}/task", proxy.pid()))
-            .unwrap()
-            .flatten();
+        let mut threads = fs::read_dir(format!("/proc/{}/task", proxy.pid())).unwrap().flatten();
         threads.all(|it| {
             fs::read_to_string(it.path().join("stat")).is_ok_and(|it| it.contains(") T "))
         })
@@ -58,19 +53,15 @@ fn freeze(proxy: &Program) {
 fn the_new_process_takes_every_socket_while_the_old_one_finishes_its_requests() {
     let [old, new] = ["old", "new"].map(Backend::start);
     let rest = format!("{UNIX_LISTENER}{ADMIN}");
-    let mut proxy = Program::installed(
-        &old.config(&format!("{rest}[runtime]\ndrain_delay = '1h'")),
-        |_| {},
-    );
+    let mut proxy =
+        Program::installed(&old.config(&format!("{rest}[runtime]\ndrain_delay = '1h'")), |_| {});
     let (address, admin) = (proxy.listener(), proxy.address_with("admin endpoint"));
     let client = thread::spawn(move || get(address, "/held"));
     let held = old.holds_a_request();
 
     proxy.rewrite(&new.config(&rest));
     upgrade(&proxy);
-    wait_until("the old process accepts no more", || {
-        answering(address) == "new"
-    });
+    wait_until("the old process accepts no more", || answering(address) == "new");
     drop(held);
     assert_eq!(client.join().unwrap(), "old");
     proxy.line_with("the old process has drained");
@@ -101,11 +92,9 @@ fn clients_in_the_backlog_are_served_whatever_the_new_number_of_workers() {
         let mut file = await_stalled_start(&proxy);
         freeze(&proxy);
 
-        let queued: Vec<_> = (0..40)
-            .map(|_| ask(connect(address).unwrap(), "/").unwrap())
-            .collect();
-        file.write_all(new.config(&workers(after)).as_bytes())
-            .unwrap();
+        let queued: Vec<_> =
+            (0..40).map(|_| ask(connect(address).unwrap(), "/").unwrap()).collect();
+        file.write_all(new.config(&workers(after)).as_bytes()).unwrap();
         drop(file);
         assert!(queued.into_iter().all(|client| body(client) == "new"));
 
@@ -153,9 +142,7 @@ fn a_drained_server_stays_drained() {
     let [one, two] = ["one", "two"].map(Backend::start);
     let mut proxy = Program::installed(&pair(&one, &two), |_| {});
     let address = proxy.listener();
-    proxy
-        .beside(&format!("drain {}", one.address))
-        .exits_with(0);
+    proxy.beside(&format!("drain {}", one.address)).exits_with(0);
     upgrade(&proxy);
     proxy.line_with("the old process has drained");
     assert_eq!(answering(address), "two");
@@ -166,10 +153,7 @@ fn a_server_that_fails_its_probes_stays_out() {
     let [one, two] = ["sick", "well"].map(Backend::start);
     let config = |fall| {
         let probe = "path = '/'\nbody = 'well'\ninterval = '1h'\ntimeout = '1m'";
-        format!(
-            "{}[upstream.app.health]\n{probe}\nfall = {fall}",
-            pair(&one, &two)
-        )
+        format!("{}[upstream.app.health]\n{probe}\nfall = {fall}", pair(&one, &two))
     };
     let mut proxy = Program::installed(&config(1), |_| {});
     let address = proxy.listener();

@@ -29,15 +29,9 @@ fn equal_lanes<const LOWER: bool>(a: __m128i, b: __m128i) -> __m128i {
     let case_bit = _mm_set1_epi8(0x20);
     let folded = _mm_or_si128(b, case_bit);
     // Moves the letters to the top of the signed range, where one comparison finds them.
-    let moved = _mm_add_epi8(
-        if LOWER { b } else { folded },
-        _mm_set1_epi8(i8::MAX - b'z' as i8),
-    );
+    let moved = _mm_add_epi8(if LOWER { b } else { folded }, _mm_set1_epi8(i8::MAX - b'z' as i8));
     let ignored = _mm_and_si128(_mm_cmpgt_epi8(moved, _mm_set1_epi8(i8::MAX - 26)), case_bit);
-    _mm_cmpeq_epi8(
-        _mm_or_si128(a, ignored),
-        if LOWER { b } else { _mm_or_si128(b, ignored) },
-    )
+    _mm_cmpeq_epi8(_mm_or_si128(a, ignored), if LOWER { b } else { _mm_or_si128(b, ignored) })
 }
 
 /// For more than 32 bytes.
@@ -91,20 +85,15 @@ impl<const LOWER: bool> Tally<LOWER> {
     #[inline]
     #[target_feature(enable = "avx2")]
     fn new() -> Self {
-        Self {
-            differing_bits: _mm256_setzero_si256(),
-            farthest: _mm256_setzero_si256(),
-        }
+        Self { differing_bits: _mm256_setzero_si256(), farthest: _mm256_setzero_si256() }
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
     fn add(&mut self, a: __m256i, b: __m256i) {
         let difference = _mm256_xor_si256(a, b);
-        let distance = _mm256_sub_epi8(
-            if LOWER { b } else { with_case_bit(b) },
-            _mm256_set1_epi8(b'a' as i8),
-        );
+        let distance =
+            _mm256_sub_epi8(if LOWER { b } else { with_case_bit(b) }, _mm256_set1_epi8(b'a' as i8));
         self.differing_bits = _mm256_or_si256(self.differing_bits, difference);
         // The sign instruction zeroes the lanes that do not differ.
         self.farthest = _mm256_max_epu8(self.farthest, _mm256_sign_epi8(distance, difference));
@@ -130,10 +119,8 @@ impl<const LOWER: bool> Tally<LOWER> {
     #[target_feature(enable = "avx2")]
     fn is_equal(&self) -> bool {
         let other_bits = _mm256_andnot_si256(_mm256_set1_epi8(0x20), self.differing_bits);
-        let faults = _mm256_or_si256(
-            other_bits,
-            _mm256_subs_epu8(self.farthest, _mm256_set1_epi8(25)),
-        );
+        let faults =
+            _mm256_or_si256(other_bits, _mm256_subs_epu8(self.farthest, _mm256_set1_epi8(25)));
         _mm256_testz_si256(faults, faults) != 0
     }
 }

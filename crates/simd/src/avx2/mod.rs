@@ -89,10 +89,7 @@ impl Vectors for Avx2 {
 }
 
 /// Asks the CPU itself, since `core` has no feature detection.
-#[allow(
-    unused_unsafe,
-    reason = "CPUID is safe to call only in recent compilers"
-)]
+#[allow(unused_unsafe, reason = "CPUID is safe to call only in recent compilers")]
 pub(crate) fn is_supported() -> bool {
     const OSXSAVE_AND_AVX: u32 = 1 << 27 | 1 << 28;
     const XMM_AND_YMM_STATE: u64 = 1 << 1 | 1 << 2;

@@ -11,30 +11,16 @@ use crate::Alphabet;
 pub(super) fn prefix_len(alphabet: &Alphabet, input: &[u8]) -> usize {
     let [low, high] = &alphabet.rows;
     if *high == [0; 16] {
-        Matcher::<false> {
-            low: twice(low),
-            high: _mm256_setzero_si256(),
-        }
-        .prefix_len(input)
+        Matcher::<false> { low: twice(low), high: _mm256_setzero_si256() }.prefix_len(input)
     } else {
-        Matcher::<true> {
-            low: twice(low),
-            high: twice(high),
-        }
-        .prefix_len(input)
+        Matcher::<true> { low: twice(low), high: twice(high) }.prefix_len(input)
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn outside_ascii(bytes: __m256i, low: __m256i) -> u32 {
-    zeros(
-        Matcher::<false> {
-            low,
-            high: _mm256_setzero_si256(),
-        }
-        .members(bytes),
-    )
+    zeros(Matcher::<false> { low, high: _mm256_setzero_si256() }.members(bytes))
 }
 
 /// An alphabet's rows. Without `HIGH` it has no byte over 0x7F, and one shuffle is saved.
@@ -53,10 +39,7 @@ impl<const HIGH: bool> Matcher<HIGH> {
             let (ends, width) = if len < 16 {
                 (_mm256_zextsi128_si256(end_words(input)), 8)
             } else {
-                (
-                    _mm256_set_m128i(half(array(input, len - 16)), half(array(input, 0))),
-                    16,
-                )
+                (_mm256_set_m128i(half(array(input, len - 16)), half(array(input, 0))), 16)
             };
             let outside = u64::from(zeros(self.members(ends)));
             let first = outside & ((1 << width) - 1);

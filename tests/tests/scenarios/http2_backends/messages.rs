@@ -46,41 +46,24 @@ fn a_stated_length_is_passed_on_both_ways() {
     let call = backend.expect("POST /");
     assert_eq!(call.request.has("content-length", "4").text(), "data");
 
-    call.head(
-        201,
-        &["content-length: 4", "set-cookie: a=1", "set-cookie: b=2"],
-    )
-    .send("made")
-    .end();
+    call.head(201, &["content-length: 4", "set-cookie: a=1", "set-cookie: b=2"]).send("made").end();
     let response = client.expect(201);
-    response
-        .has("Content-Length", "4")
-        .spells("a=1\r\n")
-        .spells("b=2\r\n");
+    response.has("Content-Length", "4").spells("a=1\r\n").spells("b=2\r\n");
     assert_eq!(response.text(), "made");
 }
 
 #[test]
 fn an_http1_clients_chunks_and_trailers_are_translated_both_ways() {
     let (proxy, backend) = start("");
-    let head = request(
-        "POST /",
-        &["Transfer-Encoding: chunked", "TE: trailers"],
-        "",
-    );
+    let head = request("POST /", &["Transfer-Encoding: chunked", "TE: trailers"], "");
     let mut client = proxy.send(head + &chunk("data") + "0\r\nX-Checksum: 7\r\n\r\n");
     let call = backend.expect("POST /");
     assert_eq!(call.request.lacks("transfer-encoding").text(), "data");
     assert_eq!(call.request.trailers, ["x-checksum: 7"]);
 
-    call.head(200, &[])
-        .send("reply")
-        .end_with(&["grpc-status: 0"]);
+    call.head(200, &[]).send("reply").end_with(&["grpc-status: 0"]);
     let response = client.expect_ok("reply");
-    assert_eq!(
-        response.has("Transfer-Encoding", "chunked").trailers,
-        ["grpc-status: 0"]
-    );
+    assert_eq!(response.has("Transfer-Encoding", "chunked").trailers, ["grpc-status: 0"]);
 }
 
 #[test]
@@ -94,13 +77,8 @@ fn a_call_between_http2_peers_keeps_its_te_and_its_trailers() {
         assert_eq!(call.request.has("te", "trailers").text(), "hello");
         assert_eq!(call.request.trailers, ["x-checksum: 7"]);
 
-        call.head(200, length)
-            .send("reply")
-            .end_with(&["grpc-status: 0", "grpc-message: fine"]);
-        assert_eq!(
-            stream.expect_ok("reply").trailers,
-            ["grpc-status: 0", "grpc-message: fine"]
-        );
+        call.head(200, length).send("reply").end_with(&["grpc-status: 0", "grpc-message: fine"]);
+        assert_eq!(stream.expect_ok("reply").trailers, ["grpc-status: 0", "grpc-message: fine"]);
     }
 }
 
@@ -110,9 +88,7 @@ fn a_trailers_only_response_stays_one_frame() {
     let client = Connection::to(&proxy);
     let (whole, unfinished) = (client.post("/"), client.begin("POST /", &[]));
     for _ in 0..2 {
-        backend
-            .expect_head("POST /")
-            .end_with(&[":status: 200", "grpc-status: 5"]);
+        backend.expect_head("POST /").end_with(&[":status: 200", "grpc-status: 5"]);
     }
     for stream in [whole, unfinished] {
         stream.expect_only_head(200).has("grpc-status", "5");
@@ -124,12 +100,8 @@ fn trailers_without_a_body_stay_trailers() {
     let (proxy, backend) = start("");
     let stream = Connection::to(&proxy).post("/");
     let call = backend.expect("POST /");
-    call.connection
-        .together(|| call.head(200, &[]).end_with(&["grpc-status: 5"]));
-    assert_eq!(
-        stream.expect_ok("").lacks("grpc-status").trailers,
-        ["grpc-status: 5"]
-    );
+    call.connection.together(|| call.head(200, &[]).end_with(&["grpc-status: 5"]));
+    assert_eq!(stream.expect_ok("").lacks("grpc-status").trailers, ["grpc-status: 5"]);
 }
 
 #[test]
@@ -144,9 +116,7 @@ fn responses_without_a_body_leave_an_http1_client_in_step() {
     ] {
         println!("answering {line} with {status} and {fields:?}");
         client.send(request(line, &[], ""));
-        backend
-            .expect(line)
-            .end_with(&[&[format!(":status: {status}").as_str()], fields].concat());
+        backend.expect(line).end_with(&[&[format!(":status: {status}").as_str()], fields].concat());
         client.expect_head(status);
     }
     client.get("/empty");
@@ -170,11 +140,8 @@ fn data_where_no_body_may_be_never_reaches_an_http1_client() {
 #[test]
 fn interim_responses_are_relayed() {
     let (proxy, backend) = start("");
-    let mut client = proxy.send(request(
-        "PUT /",
-        &["Expect: 100-continue", "Content-Length: 4"],
-        "",
-    ));
+    let mut client =
+        proxy.send(request("PUT /", &["Expect: 100-continue", "Content-Length: 4"], ""));
     let call = backend.expect_head("PUT /");
     call.head(100, &[]);
     client.expect(100);

@@ -20,10 +20,7 @@ fn start(settings: &str) -> (Proxy, Backend) {
 
 #[track_caller]
 fn start_before(backend: Backend, settings: &str) -> (Proxy, Backend) {
-    (
-        Proxy::before(&backend, &format!("{HTTP2}{settings}")),
-        backend,
-    )
+    (Proxy::before(&backend, &format!("{HTTP2}{settings}")), backend)
 }
 
 /// One whole GET and its 200, from a new HTTP/1 client. Returns the backend's side of it.

@@ -8,11 +8,7 @@ use super::{HTTP2, expect_silence, round_trip, start, start_before};
 #[test]
 fn requests_of_every_kind_and_client_share_one_connection_and_end_in_any_order() {
     let (proxy, backend) = start("");
-    let clients = [
-        (proxy.get("/a"), "/a"),
-        (proxy.post("/b"), "/b"),
-        (proxy.post("/c"), "/c"),
-    ];
+    let clients = [(proxy.get("/a"), "/a"), (proxy.post("/b"), "/b"), (proxy.post("/c"), "/c")];
     let mut calls = [(); 3].map(|()| backend.next_request());
     calls.sort_by_key(|call| call.request.target());
 
@@ -37,16 +33,10 @@ fn beyond_the_servers_stream_limit_another_connection_opens() {
 
 #[test]
 fn at_max_connections_requests_wait_for_a_stream_up_to_queue_limit() {
-    let (proxy, backend) = start_before(
-        Backend::start().limited_to(2),
-        "max_connections = 1\nqueue_limit = 1",
-    );
-    let [(_a, _), (mut b, second)] = ["/a", "/b"].map(|target| {
-        (
-            proxy.post(target),
-            backend.expect(&format!("POST {target}")),
-        )
-    });
+    let (proxy, backend) =
+        start_before(Backend::start().limited_to(2), "max_connections = 1\nqueue_limit = 1");
+    let [(_a, _), (mut b, second)] =
+        ["/a", "/b"].map(|target| (proxy.post(target), backend.expect(&format!("POST {target}"))));
     let mut waiting = proxy.post("/waiting");
     proxy.await_queue(1);
     proxy.post("/one-too-many").expect(503);
@@ -77,18 +67,12 @@ fn a_change_of_the_stream_limit_is_followed() {
 #[test]
 fn max_connections_holds_across_workers_and_starves_none() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .workers(2)
-        .start(&format!("{HTTP2}max_connections = 1"));
+    let proxy = Setup::before(&[&backend]).workers(2).start(&format!("{HTTP2}max_connections = 1"));
     let calls = [(); 12].map(|()| round_trip(&proxy, &backend, "/"));
 
     let last = calls.iter().map(|call| call.carrier).max();
     for call in calls.iter().filter(|call| Some(call.carrier) != last) {
-        assert!(
-            call.connection.is_closed(),
-            "connection {} is still open",
-            call.carrier
-        );
+        assert!(call.connection.is_closed(), "connection {} is still open", call.carrier);
     }
 }
 
@@ -174,8 +158,5 @@ fn a_connection_that_was_silent_through_a_timeout_is_not_used_again() {
     let unanswered = backend.expect("GET /hasty");
     client.expect(504);
 
-    assert_ne!(
-        round_trip(&proxy, &backend, "/next").carrier,
-        unanswered.carrier
-    );
+    assert_ne!(round_trip(&proxy, &backend, "/next").carrier, unanswered.carrier);
 }

@@ -22,10 +22,7 @@ fn a_logged_in_connection_carries_only_its_owners_streams_and_closes_with_it() {
     let running = backend.expect("POST /neighbour");
     let (mut owner, login) = log_in(&proxy, &backend);
     assert_ne!(login.carrier, running.carrier);
-    assert_ne!(
-        round_trip(&proxy, &backend, "/stranger").carrier,
-        login.carrier
-    );
+    assert_ne!(round_trip(&proxy, &backend, "/stranger").carrier, login.carrier);
 
     owner.get("/private");
     let private = backend.expect("GET /private");

@@ -73,11 +73,7 @@ fn a_body_that_is_no_longer_held_is_not_resent() {
 #[test]
 fn rules_and_retry_non_idempotent_change_what_is_resent() {
     assert_resent("retry_non_idempotent = true", "POST /", "data");
-    assert_resent(
-        "safe = [{ method = 'POST', exact = '/search' }]",
-        "POST /search",
-        "query",
-    );
+    assert_resent("safe = [{ method = 'POST', exact = '/search' }]", "POST /search", "query");
     assert_not_resent("non_idempotent = [{ exact = '/buy' }]", "GET /buy", "");
 }
 
@@ -184,9 +180,7 @@ fn assert_given_up_on(greeting: &[u8]) {
     let (mut client, mut connections) = (proxy.get("/"), Vec::new());
     wait_until("the proxy to give up", || {
         if let Ok((mut socket, _)) = listener.accept() {
-            let _ = socket
-                .write_all(greeting)
-                .and_then(|()| socket.shutdown(Shutdown::Write));
+            let _ = socket.write_all(greeting).and_then(|()| socket.shutdown(Shutdown::Write));
             connections.push(socket);
             assert!(connections.len() < 20, "the proxy keeps connecting");
         }
@@ -203,18 +197,13 @@ fn a_server_that_does_not_speak_http2_gives_502() {
 
 #[test]
 fn a_server_that_greets_every_connection_with_goaway_gives_502() {
-    let greeting = [
-        Frame::new(Frame::SETTINGS, 0, 0, &[]),
-        Frame::new(Frame::GOAWAY, 0, 0, &[0; 8]),
-    ];
+    let greeting =
+        [Frame::new(Frame::SETTINGS, 0, 0, &[]), Frame::new(Frame::GOAWAY, 0, 0, &[0; 8])];
     assert_given_up_on(&greeting.map(|frame| frame.to_bytes()).concat());
 }
 
 #[test]
 fn a_server_that_never_states_its_settings_times_out() {
     let (proxy, _unattended) = start("connect_timeout = '100ms'");
-    proxy
-        .get("/")
-        .expect(504)
-        .mentions("Proxy-Status", "error=connection_timeout");
+    proxy.get("/").expect(504).mentions("Proxy-Status", "error=connection_timeout");
 }

@@ -23,9 +23,7 @@ fn a_head_goes_before_its_body_and_both_bodies_flow_at_once() {
         stream.expect_piece("pong");
     }
     stream.end();
-    call.finished()
-        .send("goodbye")
-        .end_with(&["grpc-status: 0"]);
+    call.finished().send("goodbye").end_with(&["grpc-status: 0"]);
     let response = stream.finish(response);
     assert_eq!(response.text(), "goodbye");
     assert_eq!(response.trailers, ["grpc-status: 0"]);
@@ -40,8 +38,7 @@ fn thousands_of_tiny_messages_are_no_reason_to_hang_up() {
     stream.expect_head(200);
 
     for (from, to) in [(&stream, &*call), (&*call, &stream)] {
-        from.connection
-            .together(|| (0..10_000).for_each(|_| _ = from.send("tiny ")));
+        from.connection.together(|| (0..10_000).for_each(|_| _ = from.send("tiny ")));
         to.expect_piece(&"tiny ".repeat(10_000));
     }
 }
@@ -74,9 +71,7 @@ fn a_call_may_be_silent_for_longer_than_body_timeout_once_it_is_answered() {
     stream.expect_head(200);
 
     // A later upload that outlasts the timeout shows that it has passed.
-    client
-        .begin("POST /stuck", &["content-length: 9"])
-        .expect(408);
+    client.begin("POST /stuck", &["content-length: 9"]).expect(408);
 
     call.send("news");
     stream.expect_piece("news");
@@ -90,9 +85,7 @@ fn a_response_that_ends_first_is_delivered_whole() {
     let stream = Connection::to(&proxy).begin("POST /", &[]);
     let call = backend.expect_head("POST /");
     call.connection.together(|| {
-        call.head(200, &[])
-            .send("enough")
-            .end_with(&["grpc-status: 0"]);
+        call.head(200, &[]).send("enough").end_with(&["grpc-status: 0"]);
         call.reset(Code::NO_ERROR);
     });
 
@@ -119,10 +112,7 @@ fn a_client_that_does_not_read_shuts_its_streams_window_and_no_other() {
     let download = backend.expect("GET /");
     let sent = download.head(200, &[]).flood();
 
-    assert_eq!(
-        round_trip(&proxy, &backend, "/other").carrier,
-        download.carrier
-    );
+    assert_eq!(round_trip(&proxy, &backend, "/other").carrier, download.carrier);
 
     stalled.expect_head(200);
     stalled.expect_piece(&"x".repeat(sent));
@@ -133,11 +123,8 @@ fn a_client_that_does_not_read_shuts_its_streams_window_and_no_other() {
 #[test]
 fn a_shut_window_slows_its_client_and_no_other() {
     let (proxy, backend) = start("max_connections = 1");
-    let mut client = proxy.send(request(
-        "PUT /",
-        &[&format!("Content-Length: {}", 2 * FLOOD_LIMIT)],
-        "",
-    ));
+    let mut client =
+        proxy.send(request("PUT /", &[&format!("Content-Length: {}", 2 * FLOOD_LIMIT)], ""));
     let upload = backend.expect_head("PUT /");
     let sent = client.flood("x");
 
@@ -169,10 +156,7 @@ fn large_bodies_arrive_intact() {
         scope.spawn(from_http2);
         for _ in 0..2 {
             let call = backend.expect("PUT /");
-            assert!(
-                call.request.body == data.as_bytes(),
-                "the upload was damaged"
-            );
+            assert!(call.request.body == data.as_bytes(), "the upload was damaged");
             call.ok(&data);
         }
     });

@@ -30,10 +30,7 @@ fn a_cancelled_stream_with_a_small_response_does_not_cost_the_backend_connection
 
     a.expect_ok("/a");
     c.expect_ok("/c");
-    assert_eq!(
-        round_trip(&client, &backend, "/next").connection,
-        wire.connection
-    );
+    assert_eq!(round_trip(&client, &backend, "/next").connection, wire.connection);
     cancelled.expect_nothing();
 }
 

@@ -49,13 +49,7 @@ fn an_idle_connection_is_told_to_go_away_and_a_waiting_one_is_not_idle() {
 
     let idle = Connection::to(&proxy);
     round_trip(&idle, &backend, "/quick");
-    assert_eq!(
-        idle.expect_go_away(),
-        GoAway {
-            last_stream: 1,
-            code: Code::NO_ERROR
-        }
-    );
+    assert_eq!(idle.expect_go_away(), GoAway { last_stream: 1, code: Code::NO_ERROR });
     idle.expect_closed();
 
     exchange.echo();
@@ -86,9 +80,7 @@ fn streams_are_finished_after_the_client_says_that_it_is_going_away() {
 #[test]
 fn a_drain_says_goaway_finishes_the_streams_in_flight_and_takes_no_more() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .runtime("drain_timeout = '1h'")
-        .start("");
+    let proxy = Setup::before(&[&backend]).runtime("drain_timeout = '1h'").start("");
     let client = Connection::to(&proxy);
     let (waiting, running) = (client.post("/waiting"), client.get("/running"));
     let [answer, source] = backend.expect_all(["POST /waiting", "GET /running"]);
@@ -96,10 +88,7 @@ fn a_drain_says_goaway_finishes_the_streams_in_flight_and_takes_no_more() {
     let response = running.expect_head(200);
 
     draining(proxy, move || {
-        let farewell = GoAway {
-            last_stream: running.id,
-            code: Code::NO_ERROR,
-        };
+        let farewell = GoAway { last_stream: running.id, code: Code::NO_ERROR };
         assert_eq!(client.expect_go_away(), farewell);
         client.post("/too-late");
         client.ping();
@@ -134,9 +123,7 @@ fn a_request_that_crosses_the_first_goaway_is_served() {
 #[test]
 fn drain_timeout_cuts_off_a_stream_that_does_not_finish() {
     let backend = Backend::start();
-    let proxy = Setup::before(&[&backend])
-        .runtime("drain_timeout = '100ms'")
-        .start("");
+    let proxy = Setup::before(&[&backend]).runtime("drain_timeout = '100ms'").start("");
     let client = Connection::to(&proxy);
     let _stream = client.get("/forever");
     let exchange = backend.expect("GET /forever");

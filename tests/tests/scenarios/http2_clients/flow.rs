@@ -110,10 +110,7 @@ fn both_bodies_flow_at_once() {
     exchange.read_body();
     exchange.send(chunk(""));
     stream.finish(response);
-    assert_eq!(
-        round_trip(&client, &backend, "/next").connection,
-        exchange.connection
-    );
+    assert_eq!(round_trip(&client, &backend, "/next").connection, exchange.connection);
 }
 
 #[test]

@@ -61,10 +61,6 @@ fn pipeline<const N: usize>(
     round_trip(client, backend, "/opener");
     let streams = client.together(|| targets.map(|target| client.get(target)));
     let exchanges = targets.map(|target| backend.expect(&format!("GET {target}")));
-    assert_eq!(
-        backend.accepted(),
-        1,
-        "not on one connection: {exchanges:?}"
-    );
+    assert_eq!(backend.accepted(), 1, "not on one connection: {exchanges:?}");
     (streams, exchanges)
 }

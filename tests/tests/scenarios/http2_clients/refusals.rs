@@ -11,13 +11,7 @@ const SMUGGLED: &str = "GET /smuggled HTTP/1.1\r\nHost: a.test\r\n\r\n";
 #[test]
 fn nothing_in_a_head_can_break_the_lines_of_http1() {
     let (proxy, backend) = start("");
-    let good = [
-        ":method: GET",
-        ":scheme: http",
-        ":authority: a.test",
-        ":path: /",
-        "x-note: fine",
-    ];
+    let good = [":method: GET", ":scheme: http", ":authority: a.test", ":path: /", "x-note: fine"];
     for (place, field) in [
         (0, ":method: GET /smuggled HTTP/1.1\r\nX:"),
         (0, ":method: GET /smuggled"),
@@ -43,9 +37,7 @@ fn nothing_in_a_head_can_break_the_lines_of_http1() {
         println!("sending {field:?}");
         let mut fields = good;
         fields[place] = field;
-        Connection::to(&proxy)
-            .request_exactly(&fields)
-            .expect_rejection();
+        Connection::to(&proxy).request_exactly(&fields).expect_rejection();
         expect_silence(&proxy, &backend);
     }
 }
@@ -55,9 +47,7 @@ fn a_request_must_name_one_host() {
     let (proxy, backend) = start("");
     let nameless = [":method: GET", ":scheme: http", ":path: /"];
     for hosts in [&[][..], &["host: a.test", "host: b.test"]] {
-        Connection::to(&proxy)
-            .request_exactly(&[&nameless, hosts].concat())
-            .expect_rejection();
+        Connection::to(&proxy).request_exactly(&[&nameless, hosts].concat()).expect_rejection();
     }
     expect_silence(&proxy, &backend);
 }
@@ -70,9 +60,7 @@ fn narrowed_alphabets_hold_for_targets_fields_and_joined_cookies() {
     );
     client.get("/a@b").expect(400);
     client.request("GET /", &["user-agent: $(id)"]).expect(400);
-    client
-        .request("GET /", &["cookie: a=1", "cookie: b=$2"])
-        .expect(400);
+    client.request("GET /", &["cookie: a=1", "cookie: b=$2"]).expect(400);
 
     proxy.await_metric("refusals_total", 3);
     round_trip(&client, &backend, "/good");
@@ -90,10 +78,7 @@ fn connection_specific_fields_make_a_request_malformed() {
         "te: gzip",
     ] {
         println!("sending {field:?}");
-        assert_eq!(
-            client.request("GET /", &[field]).expect_reset(),
-            Code::PROTOCOL_ERROR
-        );
+        assert_eq!(client.request("GET /", &[field]).expect_reset(), Code::PROTOCOL_ERROR);
     }
     round_trip(&client, &backend, "/good");
 }
@@ -177,9 +162,7 @@ fn a_streamed_body_never_reaches_the_backend_beyond_its_length() {
 #[test]
 fn connect_is_refused() {
     let (_proxy, client, backend) = connect("");
-    client
-        .request_exactly(&[":method: CONNECT", ":authority: a.test:443"])
-        .expect(405);
+    client.request_exactly(&[":method: CONNECT", ":authority: a.test:443"]).expect(405);
     round_trip(&client, &backend, "/good");
 }
 
@@ -187,10 +170,8 @@ fn connect_is_refused() {
 fn ntlm_and_negotiate_are_sent_back_to_http1() {
     let (_proxy, client, backend) = connect("");
     for scheme in ["NTLM", "Negotiate", "ntlm", " NTLM", "\tNTLM"] {
-        let stream = client.request(
-            "GET /login",
-            &[&format!("authorization: {scheme} TlRMTVNTUAAB")],
-        );
+        let stream =
+            client.request("GET /login", &[&format!("authorization: {scheme} TlRMTVNTUAAB")]);
         assert_eq!(stream.expect_reset(), Code::HTTP_1_1_REQUIRED);
     }
     let stream = client.request("GET /other", &["authorization: Bearer NTLM"]);
@@ -234,10 +215,7 @@ fn a_silent_server_gives_one_stream_its_504() {
     let patient = client.get("/patient");
     let exchange = backend.expect("GET /patient");
 
-    client
-        .get("/hasty")
-        .expect(504)
-        .mentions("proxy-status", "timeout");
+    client.get("/hasty").expect(504).mentions("proxy-status", "timeout");
 
     exchange.echo();
     patient.expect_ok("/patient");
@@ -248,10 +226,7 @@ fn a_dead_server_gives_502_and_the_connection_lives_on() {
     let port = Port::reserve();
     let proxy = Proxy::before(&port, "");
     let client = Connection::to(&proxy);
-    client
-        .get("/")
-        .expect(502)
-        .mentions("proxy-status", "error=");
+    client.get("/").expect(502).mentions("proxy-status", "error=");
     client.ping();
 }
 

@@ -17,9 +17,7 @@ fn a_get_that_ends_with_an_empty_data_frame_has_no_framing_field_either() {
     let stream = client.begin("GET /", &[]);
     client.ping();
     stream.end();
-    forwarded(&stream, &backend)
-        .lacks("Content-Length")
-        .lacks("Transfer-Encoding");
+    forwarded(&stream, &backend).lacks("Content-Length").lacks("Transfer-Encoding");
 }
 
 #[test]
@@ -40,12 +38,7 @@ fn routes_match_the_authority_and_the_normalised_path() {
     round_trip(&client, &backend, "/in/here");
     client.get("/in/../out").expect(404);
     client
-        .request_exactly(&[
-            ":method: GET",
-            ":scheme: http",
-            ":authority: b.test",
-            ":path: /in",
-        ])
+        .request_exactly(&[":method: GET", ":scheme: http", ":authority: b.test", ":path: /in"])
         .expect(404);
 }
 
@@ -53,10 +46,7 @@ fn routes_match_the_authority_and_the_normalised_path() {
 fn options_may_ask_about_the_whole_server() {
     let (_proxy, client, backend) = connect("");
     let stream = client.request("OPTIONS *", &[]);
-    assert_eq!(
-        forwarded(&stream, &backend).first_line(),
-        "OPTIONS * HTTP/1.1"
-    );
+    assert_eq!(forwarded(&stream, &backend).first_line(), "OPTIONS * HTTP/1.1");
 }
 
 #[test]
@@ -70,13 +60,7 @@ fn what_browsers_leave_raw_in_a_target_is_forwarded() {
 #[test]
 fn values_keep_their_bytes_and_repeated_fields_their_order() {
     let (_proxy, client, backend) = connect("");
-    let fields = [
-        "x-list: 1",
-        "api_key: Zo\u{eb}",
-        "x-list: 2",
-        "x-empty: ",
-        "te: trailers",
-    ];
+    let fields = ["x-list: 1", "api_key: Zo\u{eb}", "x-list: 2", "x-empty: ", "te: trailers"];
     forwarded(&client.request("GET /", &fields), &backend)
         .has("x-list", "1, 2")
         .has("api_key", "Zo\u{eb}")
@@ -87,12 +71,7 @@ fn values_keep_their_bytes_and_repeated_fields_their_order() {
 #[test]
 fn split_cookies_are_joined() {
     let (_proxy, client, backend) = connect("");
-    let fields = [
-        "cookie: a=1",
-        "accept: */*",
-        "cookie: b={\"c\":2}; d=3",
-        "cookie: e=4",
-    ];
+    let fields = ["cookie: a=1", "accept: */*", "cookie: b={\"c\":2}; d=3", "cookie: e=4"];
     forwarded(&client.request("GET /", &fields), &backend)
         .has("Cookie", "a=1; b={\"c\":2}; d=3; e=4");
 }
@@ -114,11 +93,7 @@ fn forwarding_fields_are_added_and_a_strangers_are_not_believed() {
         .has("X-Forwarded-Proto", "http")
         .has("X-Forwarded-Host", "a.test")
         .lacks("x_forwarded_for");
-    assert!(
-        request.field("Via").unwrap().starts_with('2'),
-        "{:?}",
-        request.field("Via")
-    );
+    assert!(request.field("Via").unwrap().starts_with('2'), "{:?}", request.field("Via"));
 }
 
 #[test]

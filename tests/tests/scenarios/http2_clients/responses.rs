@@ -38,13 +38,9 @@ fn connection_specific_fields_never_reach_the_client() {
         "TE: gzip",
     ];
     let stream = client.get("/");
-    backend
-        .expect("GET /")
-        .head(103, &fields)
-        .head(200, &[&fields[..], &[CHUNKED]].concat())
-        .send(
-            chunk("body") + "0\r\nKeep-Alive: timeout=5\r\nConnection: close\r\nX-Sum: 7\r\n\r\n",
-        );
+    backend.expect("GET /").head(103, &fields).head(200, &[&fields[..], &[CHUNKED]].concat()).send(
+        chunk("body") + "0\r\nKeep-Alive: timeout=5\r\nConnection: close\r\nX-Sum: 7\r\n\r\n",
+    );
 
     let (hint, response) = (stream.expect(103), stream.expect_ok("body"));
     for field in fields.iter().chain(&[CHUNKED]) {
@@ -80,9 +76,7 @@ fn interim_responses_come_at_once_and_in_order() {
     exchange.head(103, &["Link: </a>"]);
     stream.expect(103).has("link", "</a>");
 
-    exchange
-        .send("HTTP/1.1 102 \r\n\r\nHTTP/1.1 103 \r\nLink: </b>\r\n\r\n")
-        .ok("final");
+    exchange.send("HTTP/1.1 102 \r\n\r\nHTTP/1.1 103 \r\nLink: </b>\r\n\r\n").ok("final");
     stream.expect(102);
     stream.expect(103).has("link", "</b>");
     stream.expect_ok("final");
@@ -108,11 +102,7 @@ fn the_head_and_each_piece_of_a_stream_go_out_at_once() {
 fn a_body_that_ends_by_close_ends_only_its_stream() {
     let (_proxy, client, backend) = connect("");
     let stream = client.get("/");
-    backend
-        .expect("GET /")
-        .head(200, &[])
-        .send("all of it")
-        .close();
+    backend.expect("GET /").head(200, &[]).send("all of it").close();
     stream.expect_ok("all of it");
     round_trip(&client, &backend, "/next");
 }
@@ -120,10 +110,8 @@ fn a_body_that_ends_by_close_ends_only_its_stream() {
 #[test]
 fn a_body_cut_short_resets_its_stream() {
     let (_proxy, client, backend) = connect("");
-    for (framing, part) in [
-        (CHUNKED, chunk("half")),
-        ("Content-Length: 100000", "half".to_owned()),
-    ] {
+    for (framing, part) in [(CHUNKED, chunk("half")), ("Content-Length: 100000", "half".to_owned())]
+    {
         let stream = client.get("/");
         let exchange = backend.expect("GET /");
         exchange.head(200, &[framing]).send(part);
@@ -153,9 +141,7 @@ fn a_response_that_falls_silent_resets_its_stream() {
 fn bad_framing_gives_502() {
     let (_proxy, client, backend) = connect("");
     let stream = client.post("/");
-    backend
-        .expect("POST /")
-        .head(200, &["Content-Length: 1", "Content-Length: 2"]);
+    backend.expect("POST /").head(200, &["Content-Length: 1", "Content-Length: 2"]);
     stream.expect(502).mentions("proxy-status", "error=");
     round_trip(&client, &backend, "/next");
 }

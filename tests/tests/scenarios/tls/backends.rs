@@ -41,9 +41,7 @@ fn requests_of_different_clients_are_pipelined() {
     let (proxy, backend) = Site::new().originate(ONE_PIPELINE);
     let targets = ["/a", "/b", "/c"];
     let (mut clients, exchanges) = pipeline(&proxy, &backend, targets);
-    let answers = exchanges
-        .each_ref()
-        .map(|it| it.spell(200, &[], &it.target()));
+    let answers = exchanges.each_ref().map(|it| it.spell(200, &[], &it.target()));
     exchanges[0].send(answers.concat());
     for (client, target) in clients.iter_mut().zip(targets) {
         client.expect_ok(target);
@@ -141,10 +139,7 @@ fn server_name_is_sent_and_verified_even_on_a_unix_socket() {
     let (authority, directory) = (Authority::root(), tempfile::tempdir().unwrap());
     let tls = ServerTls::presenting(&authority.issue(&["app.test"]));
     let backend = Backend::on_unix(&directory.path().join("app.sock")).secured(tls);
-    let settings = format!(
-        "tls = {{ ca = {:?}, server_name = 'App.Test.' }}",
-        authority.path()
-    );
+    let settings = format!("tls = {{ ca = {:?}, server_name = 'App.Test.' }}", authority.path());
     let proxy = Proxy::before(&backend, &settings);
     let exchange = round_trip(&proxy, &backend, "/");
     exchange.has("Host", "a.test");
@@ -171,11 +166,7 @@ fn a_self_signed_certificate_may_be_its_own_authority_for_its_own_names() {
 fn the_proxy_shows_its_certificate_to_a_server_that_demands_one() {
     let site = Site::new();
     let own = site.authority.issue(&["proxy"]);
-    let settings = format!(
-        "tls = {{ ca = {:?}, {} }}",
-        site.authority.path(),
-        own.keys()
-    );
+    let settings = format!("tls = {{ ca = {:?}, {} }}", site.authority.path(), own.keys());
     for version in TlsVersion::ALL {
         let tls = site.server().version(version).demanding(&site.authority);
         let backend = Backend::start().secured(tls.clone());

@@ -120,9 +120,7 @@ fn no_client_can_send_the_field_itself_even_a_trusted_proxy() {
 #[test]
 fn a_session_from_an_open_listener_does_not_open_a_guarded_one() {
     let (site, origin) = (Site::new(), Origin::echoing());
-    let open = Setup::before(&[&origin])
-        .listener(&site.listener())
-        .start("");
+    let open = Setup::before(&[&origin]).listener(&site.listener()).start("");
     let optional = start(&site, &origin, "tls.client_auth = 'optional'");
     let guarded = start(&site, &origin, "");
     for version in TlsVersion::ALL {

@@ -109,10 +109,7 @@ fn close_notify_follows_a_body_that_just_fills_the_socket() {
         let mut client = Client::connect_unix(&path).secure(&site.client());
         client.send(HTTP10);
         let download = backend.expect("GET /");
-        download
-            .head(200, &["Connection: close"])
-            .send(&body)
-            .close();
+        download.head(200, &["Connection: close"]).send(&body).close();
         // Each handshake takes turns of the event loop, in which the body moves as far as it can.
         for _ in 0..5 {
             Client::connect_unix(&path).secure(&site.client());

@@ -32,10 +32,8 @@ fn the_forms_that_openssl_and_certbot_write_are_read() {
         let certificate = site.authority.intermediate().sign(&params, key);
         fs::read_to_string(certificate.path()).unwrap()
     };
-    let (ec, rsa) = (
-        KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256),
-        KeyPair::generate_for(&PKCS_RSA_SHA256),
-    );
+    let (ec, rsa) =
+        (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256), KeyPair::generate_for(&PKCS_RSA_SHA256));
     let (ec, rsa) = (ec.unwrap(), rsa.unwrap());
     let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, ec.serialized_der());
     let sec1 = pair.unwrap().private_key().as_der().unwrap();
@@ -43,11 +41,7 @@ fn the_forms_that_openssl_and_certbot_write_are_read() {
         + &section("EC PRIVATE KEY", sec1.as_ref());
     // PKCS #8 wraps an RSA key in a header of this length.
     let pkcs1 = section("RSA PRIVATE KEY", &rsa.serialized_der()[26..]);
-    let combined = format!(
-        "Bag Attributes\n{}subject=a\n{}",
-        ec.serialize_pem(),
-        chain_for(&ec)
-    );
+    let combined = format!("Bag Attributes\n{}subject=a\n{}", ec.serialize_pem(), chain_for(&ec));
     let windows = |text: String| format!("\u{feff}{}", text.replace('\n', "\r\n"));
 
     for (cert, key) in [
@@ -66,27 +60,14 @@ fn the_forms_that_openssl_and_certbot_write_are_read() {
 fn a_bad_file_is_named_with_what_is_wrong() {
     let (site, other) = (Site::new(), Site::new());
     let read = |path| fs::read_to_string(path).unwrap();
-    let (cert, key) = (
-        read(site.certificate.path()),
-        read(site.certificate.key_path()),
-    );
+    let (cert, key) = (read(site.certificate.path()), read(site.certificate.key_path()));
     let wrong = read(other.certificate.key_path());
     let reversed = read(site.authority.path()) + &cert;
     let locked = section("ENCRYPTED PRIVATE KEY", b"0");
     let (junk_cert, junk_key) = (section("CERTIFICATE", b"0"), section("PRIVATE KEY", b"0"));
     for (cert, key, culprit, expected) in [
-        (
-            &*cert,
-            &*wrong,
-            "key",
-            "does not match the first certificate",
-        ),
-        (
-            &reversed,
-            &key,
-            "key",
-            "does not match the first certificate",
-        ),
+        (&*cert, &*wrong, "key", "does not match the first certificate"),
+        (&reversed, &key, "key", "does not match the first certificate"),
         (&cert, &cert, "key", "found no private key"),
         (&cert, &locked, "key", "is encrypted"),
         (&cert, &junk_key, "key", "expected RSA"),
@@ -95,11 +76,7 @@ fn a_bad_file_is_named_with_what_is_wrong() {
         (&junk_cert, &key, "cert", "is not valid X.509"),
     ] {
         let files = Certificate::from_pem(cert, key);
-        let file = if culprit == "key" {
-            files.key_path()
-        } else {
-            files.path()
-        };
+        let file = if culprit == "key" { files.key_path() } else { files.path() };
         let (place, file) = (format!(".{culprit}: "), file.to_str().unwrap());
         let expected = [&*place, file, expected];
         assert_refused(&showing(&[&files]), "servers = ['a:1']", &expected);
@@ -121,18 +98,12 @@ fn settings_that_are_incomplete_or_at_odds_are_refused() {
             r#"cannot read "absent.crt": No such file"#,
         ),
         (shown.clone() + "tls.client_ca = '/'", r#"cannot read "/""#),
-        (
-            shown.clone() + "tls.client_auth = 'optional'",
-            "`client_ca`",
-        ),
+        (shown.clone() + "tls.client_auth = 'optional'", "`client_ca`"),
         (shown + "tls.clientca = ''", "did you mean `client_ca`"),
     ] {
         assert_refused(&listener, "servers = ['a:1']", &[expected]);
     }
-    let lone_cert = format!(
-        "servers = ['a:1']\ntls.cert = {:?}",
-        site.certificate.path()
-    );
+    let lone_cert = format!("servers = ['a:1']\ntls.cert = {:?}", site.certificate.path());
     for (upstream, expected) in [
         ("servers = ['http://a']", "expected https://"),
         ("servers = ['unix:/a']", "expected a `tls.server_name`"),

@@ -11,9 +11,7 @@ fn both_versions_are_served_and_the_backend_is_told_of_https() {
     let (proxy, backend) = site.terminate("");
     for version in TlsVersion::ALL {
         let mut client = proxy.client().secure(&site.client().version(version));
-        ask(&mut client, &backend)
-            .ok("secret")
-            .has("X-Forwarded-Proto", "https");
+        ask(&mut client, &backend).ok("secret").has("X-Forwarded-Proto", "https");
         client.expect_ok("secret");
     }
     await_handshakes(&proxy, "client", "full", 2);
@@ -117,7 +115,5 @@ fn a_handshake_may_follow_a_proxy_header() {
     let proxy = Setup::before(&[&origin]).listener(&listener).start("");
     let balancer = proxy.send("PROXY TCP4 192.0.2.7 192.0.2.1 4711 443\r\n");
     balancer.secure(&site.client()).fetch("/");
-    origin.requests()[0]
-        .has("X-Forwarded-For", "192.0.2.7")
-        .has("X-Forwarded-Proto", "https");
+    origin.requests()[0].has("X-Forwarded-For", "192.0.2.7").has("X-Forwarded-Proto", "https");
 }

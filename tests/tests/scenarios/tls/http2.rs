@@ -16,10 +16,7 @@ fn alpn_leads_to_http2_on_both_sides_and_the_subject_to_every_stream() {
     let listener = format!("{}tls.client_ca = {ca:?}", site.listener());
     let inner = Setup::before(&[&origin]).listener(&listener).start("");
     let own = site.authority.issue(&["outer"]);
-    let settings = format!(
-        "protocol = 'http2'\ntls = {{ ca = {ca:?}, {} }}",
-        own.keys()
-    );
+    let settings = format!("protocol = 'http2'\ntls = {{ ca = {ca:?}, {} }}", own.keys());
     let outer = Proxy::before(&inner.address(), &settings);
 
     for body in ["small", &text, "after"] {
@@ -66,15 +63,10 @@ fn an_http2_server_is_probed_in_http2_with_or_without_tls() {
         let outer = Proxy::before(&inner.address(), &(trust + health));
         for (body, up) in [("unwell", false), ("fine", true)] {
             let probe = backend.expect("GET /up?x");
-            probe
-                .ok(body)
-                .has("Host", "probe.test")
-                .mentions("Via", "2.0 throughline");
+            probe.ok(body).has("Host", "probe.test").mentions("Via", "2.0 throughline");
             outer.await_health(&inner.address(), up);
         }
-        wait_until("earlier probes to close", || {
-            inner.metric("client_connections") <= 1.0
-        });
+        wait_until("earlier probes to close", || inner.metric("client_connections") <= 1.0);
     }
 }
 
@@ -83,10 +75,8 @@ fn an_http2_connection_ends_with_close_notify() {
     let site = Site::new();
     let (proxy, _backend) = site.terminate("");
     let settings = Frame::new(Frame::SETTINGS, 0, 0, &[]);
-    let (farewell, fault) = (
-        Frame::new(Frame::GOAWAY, 0, 0, &[0; 8]),
-        Frame::new(Frame::DATA, 0, 0, b"on no stream"),
-    );
+    let (farewell, fault) =
+        (Frame::new(Frame::GOAWAY, 0, 0, &[0; 8]), Frame::new(Frame::DATA, 0, 0, b"on no stream"));
     for last in [farewell, fault] {
         let mut client = proxy.client().secure(&site.client().offering(&["h2"]));
         client.send([PREFACE, &settings.to_bytes(), &last.to_bytes()].concat());

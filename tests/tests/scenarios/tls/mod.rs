@@ -22,10 +22,7 @@ struct Site {
 impl Site {
     fn new() -> Self {
         let authority = Authority::root();
-        Self {
-            certificate: authority.issue(&["a.test", "127.0.0.1"]),
-            authority,
-        }
+        Self { certificate: authority.issue(&["a.test", "127.0.0.1"]), authority }
     }
 
     /// The line that has a listener show this certificate.
@@ -64,10 +61,8 @@ impl Site {
 }
 
 fn showing(certificates: &[&Certificate]) -> String {
-    let tables: Vec<_> = certificates
-        .iter()
-        .map(|certificate| format!("{{ {} }}", certificate.keys()))
-        .collect();
+    let tables: Vec<_> =
+        certificates.iter().map(|certificate| format!("{{ {} }}", certificate.keys())).collect();
     format!("tls.certificates = [{}]\n", tables.join(", "))
 }
 

@@ -94,9 +94,7 @@ fn no_session_is_resumed_past_a_change_of_client_ca() {
 fn an_open_connection_keeps_its_scheme_when_its_listener_gains_or_loses_tls() {
     let (site, backend) = (Site::new(), Backend::start());
     let assert_scheme = |client: &mut Client, scheme| {
-        ask(client, &backend)
-            .ok("")
-            .has("X-Forwarded-Proto", scheme);
+        ask(client, &backend).ok("").has("X-Forwarded-Proto", scheme);
         client.expect_ok("");
     };
     let mut proxy = setup(&backend, "").start("");
@@ -140,9 +138,7 @@ fn backend_connections_outlive_a_reload_only_on_the_same_terms() {
     std::fs::copy(other.path(), site.authority.path()).unwrap();
     reload(&mut proxy, setup(&backend, ""), &named());
     let mut client = proxy.get("/");
-    wait_until("the answer", || {
-        backend.poll().is_some() || client.has_news()
-    });
+    wait_until("the answer", || backend.poll().is_some() || client.has_news());
     client.expect(502);
     backend.await_open(0);
 }

@@ -64,7 +64,5 @@ fn load(proxy: &Proxy, certificate: &Certificate) -> Result<Browser> {
 fn converse(browser: &mut Browser, message: &str) -> Result<()> {
     let message = json!(message);
     browser.evaluate(&format!("socket.send({message})"))?;
-    browser.await_truth(&format!(
-        "[echoes, events].every(it => it.at(-1) === {message})"
-    ))
+    browser.await_truth(&format!("[echoes, events].every(it => it.at(-1) === {message})"))
 }

@@ -93,10 +93,7 @@ fn visit(proxy: SocketAddr, end: Instant) -> Result<u64> {
         exchange.receive(&mut connection)?;
 
         let body = tool::output(curl()?.arg(format!("http://{proxy}/app/page?id={id}&lines=1")))?;
-        ensure!(
-            body.trim() == id,
-            "an HTTP/2 client asked for {id} and got {body:?}"
-        );
+        ensure!(body.trim() == id, "an HTTP/2 client asked for {id} and got {body:?}");
         served += 2;
     }
     Ok(served)

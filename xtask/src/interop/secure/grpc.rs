@@ -24,9 +24,7 @@ pub(super) fn run(lab: &Lab) -> Result<Outcome> {
         tool::output(Command::new(&program).args(["call", &address]).arg(trust))
     };
 
-    lab.with_proxy(&[server.address], SETTINGS, |proxy| {
-        call(proxy, "plain".as_ref())
-    })?;
+    lab.with_proxy(&[server.address], SETTINGS, |proxy| call(proxy, "plain".as_ref()))?;
     let certificate = Certificate::new(1)?;
     with_tls(lab, &certificate, &server, SETTINGS, |proxy| {
         let calls = call(proxy, certificate.chain().as_ref())?;

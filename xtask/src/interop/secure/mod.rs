@@ -36,12 +36,6 @@ fn with_tls(
     test: impl FnOnce(&Proxy) -> Result<String>,
 ) -> Result<Outcome> {
     let (command, listener) = (Command::new(&lab.throughline), certificate.setting());
-    let proxy = Proxy::launch_with(
-        &listener,
-        command,
-        &[backend.address],
-        settings,
-        Site::start,
-    )?;
+    let proxy = Proxy::launch_with(&listener, command, &[backend.address], settings, Site::start)?;
     proxy.explain(test(&proxy)).map(Outcome::Passed)
 }

@@ -27,10 +27,7 @@ pub(super) fn reloads(lab: &Lab) -> Result<Outcome> {
         proxy.order(&lab.throughline, "reload")?;
         visitors.await_certificate(NEW, serial)?;
         let connections = visitors.log()?.matches("kept ").count();
-        ensure!(
-            connections == KEPT.len(),
-            "a reload ended a kept connection"
-        );
+        ensure!(connections == KEPT.len(), "a reload ended a kept connection");
         Ok(())
     })
 }
@@ -53,10 +50,7 @@ fn renew(
     apply: impl Fn(&Proxy, &mut Visitors, usize) -> Result<()>,
 ) -> Result<Outcome> {
     let serials = 1..=times + 1;
-    let issued = serials
-        .clone()
-        .map(Certificate::new)
-        .collect::<Result<Vec<_>>>()?;
+    let issued = serials.clone().map(Certificate::new).collect::<Result<Vec<_>>>()?;
     let served = Certificate::new(1)?;
     served.replace_with(&issued[0])?;
     let backend = lab.start_go_app(Site::new()?)?;
@@ -90,24 +84,16 @@ impl Visitors {
         let log = scratch.path().join("log");
         let file = File::create(&log)?;
         let process = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?;
-        Ok(Self {
-            process,
-            log,
-            _scratch: scratch,
-        })
+        Ok(Self { process, log, _scratch: scratch })
     }
 
     /// Waits until each of these kinds of client has been shown the certificate.
     fn await_certificate(&mut self, kinds: [&str; 2], serial: usize) -> Result<()> {
-        wait_for(
-            &format!("certificate {serial} at {kinds:?}"),
-            PATIENCE,
-            || {
-                let log = self.log()?;
-                let has_seen = |kind: &&str| log.contains(&format!("{kind} {serial}\n"));
-                Ok(kinds.iter().all(has_seen).then_some(()))
-            },
-        )
+        wait_for(&format!("certificate {serial} at {kinds:?}"), PATIENCE, || {
+            let log = self.log()?;
+            let has_seen = |kind: &&str| log.contains(&format!("{kind} {serial}\n"));
+            Ok(kinds.iter().all(has_seen).then_some(()))
+        })
     }
 
     /// A line for each connection so far. Fails if a request has.
@@ -116,10 +102,7 @@ impl Visitors {
         let log = fs::read_to_string(&self.log)?;
         if has_ended {
             let is_report = |line: &&str| NEW.iter().chain(&KEPT).any(|it| line.starts_with(it));
-            bail!(
-                "{}",
-                String::from_iter(log.lines().filter(|line| !is_report(line)))
-            );
+            bail!("{}", String::from_iter(log.lines().filter(|line| !is_report(line))));
         }
         Ok(log)
     }

@@ -27,9 +27,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Serves on a free loopback port, from a thread of its own, until the process ends.
 pub(super) fn start(name: &'static str) -> io::Result<SocketAddr> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
     let address = listener.local_addr()?;
     thread::Builder::new()
@@ -52,9 +50,7 @@ async fn converse(name: &'static str, stream: TcpStream) {
     let _ = stream.set_nodelay(true);
     let service =
         service_fn(|request| async move { Ok::<_, Infallible>(answer(name, request).await) });
-    let _ = http1::Builder::new()
-        .serve_connection(TokioIo::new(stream), service)
-        .await;
+    let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
 async fn answer(
@@ -65,11 +61,7 @@ async fn answer(
     let (media_type, body) = match request.uri().path() {
         "/echo" => text(echo(name, &request)),
         "/events" => {
-            let events = Events {
-                name,
-                sent: 0,
-                ticks: interval(BETWEEN_EVENTS),
-            };
+            let events = Events { name, sent: 0, ticks: interval(BETWEEN_EVENTS) };
             ("text/event-stream", Either::Right(events))
         }
         "/slow" => {
@@ -89,11 +81,7 @@ fn echo(name: &str, request: &Request<Incoming>) -> String {
     let (method, target, version) = (request.method(), request.uri(), request.version());
     let mut text = format!("This is what reached {name}:\n\n{method} {target} {version:?}\n");
     for (field, value) in request.headers() {
-        let _ = writeln!(
-            text,
-            "{field}: {}",
-            String::from_utf8_lossy(value.as_bytes())
-        );
+        let _ = writeln!(text, "{field}: {}", String::from_utf8_lossy(value.as_bytes()));
     }
     text
 }

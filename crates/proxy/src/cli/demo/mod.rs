@@ -32,10 +32,7 @@ pub(super) fn run(control: Option<&Path>) -> Result<(), Failure> {
             "#
         ))
     };
-    let (usual, any) = (
-        config(or_any(USUAL_PORT), or_any(USUAL_ADMIN_PORT))?,
-        config(0, 0)?,
-    );
+    let (usual, any) = (config(or_any(USUAL_PORT), or_any(USUAL_ADMIN_PORT))?, config(0, 0)?);
     daemon::run(
         control,
         || Ok((usual, Origin::Demo)),

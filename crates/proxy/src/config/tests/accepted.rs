@@ -64,20 +64,8 @@ fn listeners_may_differ_by_family_or_leave_the_port_to_the_system() {
         [[listener]]\naddress = '127.0.0.1:0'\n[[listener]]\naddress = '127.0.0.1:0'
         [[listener]]\naddress = 'unix:run/a.sock'",
     );
-    let addresses: Vec<_> = config
-        .listeners
-        .iter()
-        .map(|l| l.address.to_string())
-        .collect();
-    assert_eq!(
-        addresses[1..],
-        [
-            "[::1]:8080",
-            "127.0.0.1:0",
-            "127.0.0.1:0",
-            "unix:run/a.sock"
-        ]
-    );
+    let addresses: Vec<_> = config.listeners.iter().map(|l| l.address.to_string()).collect();
+    assert_eq!(addresses[1..], ["[::1]:8080", "127.0.0.1:0", "127.0.0.1:0", "unix:run/a.sock"]);
     let networks =
         ["10.0.0.0/8", "::1/128"].map(|network| network.parse::<ipnet::IpNet>().unwrap());
     assert_eq!(config.listeners[1].trusted_proxies, networks);
@@ -108,10 +96,7 @@ fn the_limits_reach_the_parser() {
 fn quantities_take_units_and_fractions() {
     for (text, microseconds) in [("250us", 250), ("1.5 ms", 1_500), ("2m", 120_000_000)] {
         let config = config(&format!("connect_timeout = '{text}'"));
-        assert_eq!(
-            config.upstreams[0].connect_timeout,
-            Duration::from_micros(microseconds)
-        );
+        assert_eq!(config.upstreams[0].connect_timeout, Duration::from_micros(microseconds));
     }
     for (value, bytes) in [
         ("0", 0),
@@ -122,10 +107,7 @@ fn quantities_take_units_and_fractions() {
         ("'2TiB'", 2 << 40),
         ("'unlimited'", u64::MAX),
     ] {
-        assert_eq!(
-            config(&format!("[limits]\nmax_body = {value}")).routes[0].max_body,
-            bytes
-        );
+        assert_eq!(config(&format!("[limits]\nmax_body = {value}")).routes[0].max_body, bytes);
     }
 }
 
@@ -152,23 +134,9 @@ fn a_server_inherits_what_it_does_not_set() {
     let text =
         file_with_servers(servers) + "\nmin_connections = 2\nmax_connections = 4\npipeline = 'off'";
     let config = Config::parse(&text).unwrap();
-    let terms = |s: &Server| {
-        (
-            s.weight,
-            s.backup,
-            s.min_connections,
-            s.max_connections,
-            s.pipeline,
-        )
-    };
+    let terms = |s: &Server| (s.weight, s.backup, s.min_connections, s.max_connections, s.pipeline);
     let terms: Vec<_> = config.upstreams[0].servers.iter().map(terms).collect();
-    assert_eq!(
-        terms,
-        [
-            (1, false, 2, Some(4), Pipeline::Off),
-            (3, true, 9, None, Pipeline::On)
-        ]
-    );
+    assert_eq!(terms, [(1, false, 2, Some(4), Pipeline::Off), (3, true, 9, None, Pipeline::On)]);
 }
 
 #[test]
@@ -209,19 +177,10 @@ fn every_way_of_balancing_has_a_spelling() {
         ("'latency'", Balance::Latency),
         ("{ hash = 'path' }", Balance::Hash(HashKey::Path)),
         ("{ hash = 'client' }", Balance::Hash(HashKey::Client)),
-        (
-            "{ hash = { header = 'X-User' } }",
-            Balance::Hash(HashKey::Header("x-user".into())),
-        ),
-        (
-            "{ hash = { cookie = 'Sid' } }",
-            Balance::Hash(HashKey::Cookie("Sid".into())),
-        ),
+        ("{ hash = { header = 'X-User' } }", Balance::Hash(HashKey::Header("x-user".into()))),
+        ("{ hash = { cookie = 'Sid' } }", Balance::Hash(HashKey::Cookie("Sid".into()))),
     ] {
-        assert_eq!(
-            config(&format!("balance = {value}")).upstreams[0].balance,
-            balance
-        );
+        assert_eq!(config(&format!("balance = {value}")).upstreams[0].balance, balance);
     }
 }
 
@@ -229,27 +188,16 @@ fn every_way_of_balancing_has_a_spelling() {
 fn a_secret_is_read_from_beside_the_file_and_never_shown() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("proxy.toml");
-    std::fs::write(
-        &path,
-        file("balance.sticky = { cookie = 'srv', secret_file = 'key' }"),
-    )
-    .unwrap();
+    std::fs::write(&path, file("balance.sticky = { cookie = 'srv', secret_file = 'key' }"))
+        .unwrap();
 
     std::fs::write(directory.path().join("key"), "short\n").unwrap();
-    assert!(
-        Config::load(&path)
-            .unwrap_err()
-            .reason()
-            .contains("at least 16 bytes")
-    );
+    assert!(Config::load(&path).unwrap_err().reason().contains("at least 16 bytes"));
 
     std::fs::write(directory.path().join("key"), "0123456789abcdef\r\n").unwrap();
     let balance = &Config::load(&path).unwrap().upstreams[0].balance;
     assert!(matches!(balance, Balance::Sticky { secret, .. } if **secret == *b"0123456789abcdef"));
-    assert_eq!(
-        format!("{balance:?}"),
-        r#"Sticky { cookie: "srv", secret: Secret(..) }"#
-    );
+    assert_eq!(format!("{balance:?}"), r#"Sticky { cookie: "srv", secret: Secret(..) }"#);
 }
 
 #[test]
@@ -261,22 +209,10 @@ fn a_route_inherits_what_it_does_not_set() {
         [[route]]\nupstream = 'another'\nname = 'route-1'\nmax_body = 6\nrequest_buffer = 7",
     );
     let terms = config.routes.iter().map(|route| {
-        let seconds = (
-            route.forward_timeout.as_secs(),
-            route.stream_timeout.as_secs(),
-        );
-        (
-            &*route.name,
-            route.upstream,
-            route.max_body,
-            seconds,
-            route.request_buffer,
-        )
+        let seconds = (route.forward_timeout.as_secs(), route.stream_timeout.as_secs());
+        (&*route.name, route.upstream, route.max_body, seconds, route.request_buffer)
     });
-    let expected = [
-        ("route-1_", 0, 5, (1, 2), 0),
-        ("route-1", 1, 6, (60, 3_600), 7),
-    ];
+    let expected = [("route-1_", 0, 5, (1, 2), 0), ("route-1", 1, 6, (60, 3_600), 7)];
     assert_eq!(terms.collect::<Vec<_>>(), expected);
 }
 
@@ -289,9 +225,7 @@ fn alphabets_narrow_the_preset_and_a_header_narrows_them_further() {
     )
     .request_rules;
     let kept = |alphabet: &throughline_parser::Alphabet| {
-        let sample = b"Aa_@$`{\x01\xe9"
-            .iter()
-            .filter(|&&byte| alphabet.contains(byte));
+        let sample = b"Aa_@$`{\x01\xe9".iter().filter(|&&byte| alphabet.contains(byte));
         sample.map(|&byte| char::from(byte)).collect::<String>()
     };
     assert_eq!(kept(rules.method()), "A");
@@ -316,8 +250,5 @@ fn values_that_ask_for_no_missing_feature_change_nothing() {
 #[test]
 fn a_file_saved_on_windows_means_the_same() {
     let windows = format!("\u{feff}{}", file("").replace('\n', "\r\n"));
-    assert_eq!(
-        format!("{:?}", Config::parse(&windows).unwrap()),
-        format!("{:?}", config(""))
-    );
+    assert_eq!(format!("{:?}", Config::parse(&windows).unwrap()), format!("{:?}", config("")));
 }

@@ -14,10 +14,7 @@ fn assert_refused(complete: impl Fn(&str) -> String, cases: &str) {
     for case in cases.lines().map(str::trim).filter(|case| !case.is_empty()) {
         let (text, expected) = case.split_once(" => ").unwrap();
         let error = error(&complete(&text.replace(" | ", "\n")));
-        assert!(
-            error.lines().next().unwrap().contains(expected),
-            "{case}\n{error}"
-        );
+        assert!(error.lines().next().unwrap().contains(expected), "{case}\n{error}");
     }
 }
 
@@ -77,10 +74,7 @@ fn a_feature_that_is_not_built_is_never_ignored() {
         "[[route]]\ncache = true",
         "[cache]\nsize = '1MiB'",
     ] {
-        assert!(
-            error(&file(text)).contains("is not supported by this version"),
-            "{text}"
-        );
+        assert!(error(&file(text)).contains("is not supported by this version"), "{text}");
     }
 }
 
@@ -238,31 +232,16 @@ fn a_file_in_another_encoding_is_named_as_such() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("proxy.toml");
     let utf16 = |mark: &str, order: fn(u16) -> [u8; 2]| -> Vec<u8> {
-        format!("{mark}{}", file(""))
-            .encode_utf16()
-            .flat_map(order)
-            .collect()
+        format!("{mark}{}", file("")).encode_utf16().flat_map(order).collect()
     };
     for (bytes, expected) in [
-        (
-            utf16("\u{feff}", u16::to_le_bytes),
-            ": the file is in UTF-16; save it as UTF-8",
-        ),
-        (
-            utf16("\u{feff}", u16::to_be_bytes),
-            ": the file is in UTF-16",
-        ),
+        (utf16("\u{feff}", u16::to_le_bytes), ": the file is in UTF-16; save it as UTF-8"),
+        (utf16("\u{feff}", u16::to_be_bytes), ": the file is in UTF-16"),
         (utf16("", u16::to_le_bytes), ": the file is in UTF-16"),
-        (
-            b"\xef\xbb\xbf\n# caf\xe9\n".to_vec(),
-            ":2:6: this byte is not UTF-8",
-        ),
+        (b"\xef\xbb\xbf\n# caf\xe9\n".to_vec(), ":2:6: this byte is not UTF-8"),
     ] {
         std::fs::write(&path, bytes).unwrap();
         let error = Config::load(&path).unwrap_err().to_string();
-        assert!(
-            error.starts_with(&format!("{}{expected}", path.display())),
-            "{error}"
-        );
+        assert!(error.starts_with(&format!("{}{expected}", path.display())), "{error}");
     }
 }

@@ -76,14 +76,9 @@ async fn respond<B>(
     mailboxes: &[Mailbox],
 ) -> Response<Full<Bytes>> {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
-        let mut response = page(
-            StatusCode::METHOD_NOT_ALLOWED,
-            TEXT,
-            "only GET and HEAD are served here\n",
-        );
-        response
-            .headers_mut()
-            .insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        let mut response =
+            page(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET and HEAD are served here\n");
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
         return response;
     }
     match request.uri().path() {
@@ -97,11 +92,7 @@ async fn respond<B>(
         }
         "/metrics" => match render_metrics(snapshot) {
             Ok(metrics) => page(StatusCode::OK, METRICS_TYPE, metrics),
-            Err(_) => page(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                TEXT,
-                "cannot write the metrics\n",
-            ),
+            Err(_) => page(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "cannot write the metrics\n"),
         },
         _ => page(
             StatusCode::NOT_FOUND,

@@ -67,15 +67,15 @@ fn describe(snapshot: &Snapshot, answers: &[Option<Vec<PoolView>>]) -> Status {
         let count = snapshot.workers.sum(|stats| &stats.refusals[index]);
         (reason.into(), count)
     });
-    let workers = (snapshot.workers.iter().zip(answers))
-        .zip(snapshot.lifecycle.panics())
-        .map(|((stats, answer), panics)| Worker {
+    let workers = (snapshot.workers.iter().zip(answers)).zip(snapshot.lifecycle.panics()).map(
+        |((stats, answer), panics)| Worker {
             responsive: answer.is_some(),
             client_connections: stats.clients.get(),
             requests: stats.requests.get(),
             busy_seconds: stats.busy_seconds(),
             panics,
-        });
+        },
+    );
     let views = Views::new(answers);
     let upstreams = snapshot.upstreams().map(|(settings, state)| {
         let resends = |cause: Resend| state.stats.sum(|stats| &stats.resends[cause as usize]);

@@ -63,11 +63,7 @@ impl Obstacle {
                 "The server sent bytes that belong to no response; the event log says which kind.",
                 "Set pipeline = \"off\", or mend the server and restart the proxy.",
             ],
-            Self::Down => [
-                "down",
-                "The server is down.",
-                "Nothing to set: bring the server back.",
-            ],
+            Self::Down => ["down", "The server is down.", "Nothing to set: bring the server back."],
             Self::Learnt(Hindrance::Rescued) => [
                 "paused",
                 "Requests had to be rescued from behind a slow or large response.",
@@ -95,11 +91,9 @@ impl Obstacle {
                  a connection.",
                 "Nothing to set: it begins by itself when it pays.",
             ],
-            Self::Unknown => [
-                "unknown",
-                "No worker has answered for this server.",
-                "Look for stuck workers.",
-            ],
+            Self::Unknown => {
+                ["unknown", "No worker has answered for this server.", "Look for stuck workers."]
+            }
         }
     }
 }

@@ -38,10 +38,7 @@ impl<'a> Views<'a> {
                 pipelining: pipelining::describe(Some(Obstacle::Down), 0.0),
                 ..configured(entry)
             });
-        members
-            .map(|member| self.server(upstream, member))
-            .chain(unresolved)
-            .collect()
+        members.map(|member| self.server(upstream, member)).chain(unresolved).collect()
     }
 
     fn server(&self, upstream: &config::Upstream, member: &Member) -> Server {

@@ -22,14 +22,8 @@ pub(crate) fn table(json: &str) -> Result<String, serde_json::Error> {
             servers,
         ),
         advice(&status),
-        columns(
-            "UPSTREAM WAITING RETRIES RESCUES",
-            upstreams().map(upstream_row),
-        ),
-        columns(
-            "WORKER STATE CLIENTS REQUESTS BUSY PANICS",
-            workers.map(worker_row),
-        ),
+        columns("UPSTREAM WAITING RETRIES RESCUES", upstreams().map(upstream_row)),
+        columns("WORKER STATE CLIENTS REQUESTS BUSY PANICS", workers.map(worker_row)),
     ];
     parts.retain(|part| !part.is_empty());
     Ok(parts.join("\n"))
@@ -107,16 +101,10 @@ fn worker_row((number, worker): (usize, &Worker)) -> Vec<String> {
 
 /// Each reason for not pipelining that the table shows, explained once.
 fn advice(status: &Status) -> String {
-    let servers = status
-        .upstreams
-        .iter()
-        .flat_map(|upstream| &upstream.servers);
+    let servers = status.upstreams.iter().flat_map(|upstream| &upstream.servers);
     let lines = servers.filter_map(|Server { pipelining, .. }| {
         let reason = pipelining.reason.as_ref()?;
-        let (why, what) = (
-            pipelining.explanation.as_ref()?,
-            pipelining.advice.as_ref()?,
-        );
+        let (why, what) = (pipelining.explanation.as_ref()?, pipelining.advice.as_ref()?);
         Some((reason, format!("{reason}: {why}\n  {what}\n")))
     });
     lines.collect::<BTreeMap<_, _>>().into_values().collect()

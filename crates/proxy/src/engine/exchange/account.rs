@@ -132,9 +132,7 @@ impl Engine {
     }
 
     fn phase(&self, exchange: &Exchange) -> Phase {
-        let Exchange {
-            request, response, ..
-        } = exchange;
+        let Exchange { request, response, .. } = exchange;
         match exchange.place {
             _ if request.is_tunnel() => Phase::Tunnel,
             _ if !response.is_awaited() => Phase::Response,

@@ -72,9 +72,7 @@ impl Engine {
     pub(super) fn answer_instead(&mut self, id: ExchangeId, refusal: Refusal) {
         self.withdraw(id);
         let exchange = &mut self.exchanges[id];
-        exchange
-            .response
-            .refuse(refusal, exchange.request.method == Method::Head);
+        exchange.response.refuse(refusal, exchange.request.method == Method::Head);
         exchange.request.drop_body();
         self.conclude(id);
     }

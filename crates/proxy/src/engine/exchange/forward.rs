@@ -98,10 +98,7 @@ impl Forwarding<'_> {
             Known::Host => {
                 hints.has_host = true;
                 // The authority of an absolute-form target replaces the field (RFC 9112 §3.2.2).
-                match head
-                    .host
-                    .filter(|host| !std::ptr::eq(*host, field.value.of(head.bytes)))
-                {
+                match head.host.filter(|host| !std::ptr::eq(*host, field.value.of(head.bytes))) {
                     Some(authority) => return copier.copy_with(field, authority),
                     None => true,
                 }
@@ -110,9 +107,7 @@ impl Forwarding<'_> {
                 Some(hops) => {
                     return copier.copy_with(
                         field,
-                        itoa::Buffer::new()
-                            .format(hops.saturating_sub(1))
-                            .as_bytes(),
+                        itoa::Buffer::new().format(hops.saturating_sub(1)).as_bytes(),
                     );
                 }
                 None => true,
@@ -134,9 +129,8 @@ impl Forwarding<'_> {
             Known::Forwarded => trusted,
             Known::Other => {
                 let name = field.name.of(head.bytes);
-                let is_id = self
-                    .request_id
-                    .is_some_and(|(ours, _)| reads_as(name, ours.as_bytes()));
+                let is_id =
+                    self.request_id.is_some_and(|(ours, _)| reads_as(name, ours.as_bytes()));
                 !is_id && !imitates_ours(name) && (trusted || !is_x_forwarded(name))
             }
             _ => true,
@@ -160,10 +154,7 @@ impl Forwarding<'_> {
         }
         lines.push(b"X-Forwarded-For: ");
         if hints.has_forwarded_for {
-            for earlier in head
-                .values(Known::XForwardedFor)
-                .filter(|value| !value.is_empty())
-            {
+            for earlier in head.values(Known::XForwardedFor).filter(|value| !value.is_empty()) {
                 lines.push_all(&[earlier, b", "]);
             }
         }
@@ -206,14 +197,10 @@ pub(super) fn hops_left(head: &RequestHead<'_>) -> Option<u64> {
     if !matches!(head.method, Method::Trace | Method::Options) {
         return None;
     }
-    let digits = head
-        .values(Known::MaxForwards)
-        .next()
-        .filter(|digits| !digits.is_empty())?;
+    let digits = head.values(Known::MaxForwards).next().filter(|digits| !digits.is_empty())?;
     digits.iter().try_fold(0_u64, |hops, digit| {
-        digit.is_ascii_digit().then(|| {
-            hops.saturating_mul(10)
-                .saturating_add((digit - b'0').into())
-        })
+        digit
+            .is_ascii_digit()
+            .then(|| hops.saturating_mul(10).saturating_add((digit - b'0').into()))
     })
 }

@@ -69,11 +69,7 @@ impl Engine {
         } else {
             self.submit_if_ready(id);
         }
-        Begun {
-            exchange: id,
-            exclusive,
-            last: false,
-        }
+        Begun { exchange: id, exclusive, last: false }
     }
 
     /// Begins an exchange for bytes that never became a request.
@@ -83,11 +79,7 @@ impl Engine {
         bytes: &[u8],
         refusal: Refusal,
     ) -> ExchangeId {
-        let method = if bytes.starts_with(b"HEAD ") {
-            Method::Head
-        } else {
-            Method::Get
-        };
+        let method = if bytes.starts_with(b"HEAD ") { Method::Head } else { Method::Get };
         let request = Request::new(method, BodyLength::Absent);
         let exchange = self.open_exchange(session, Rc::clone(&self.plan.unrouted), request);
         self.account_for_bytes(exchange, bytes);
@@ -112,10 +104,7 @@ impl Engine {
     }
 
     pub(crate) fn request_data(&mut self, id: ExchangeId, data: &[u8]) -> Result<(), Refusal> {
-        let exchange = self
-            .exchanges
-            .get_mut(id)
-            .filter(|exchange| exchange.place != Place::Done);
+        let exchange = self.exchanges.get_mut(id).filter(|exchange| exchange.place != Place::Done);
         let Some(Exchange { request, terms, .. }) = exchange.filter(|_| !data.is_empty()) else {
             return Ok(());
         };
@@ -129,11 +118,7 @@ impl Engine {
     }
 
     pub(crate) fn request_end(&mut self, id: ExchangeId, trailers: Buffer) {
-        match self
-            .exchanges
-            .get_mut(id)
-            .map(|exchange| exchange.request.finish(trailers))
-        {
+        match self.exchanges.get_mut(id).map(|exchange| exchange.request.finish(trailers)) {
             Some(true) => self.request_grew(id),
             Some(false) => self.reject(id, Refusal::Truncated),
             None => {}
@@ -143,11 +128,7 @@ impl Engine {
     /// Ends an exchange whose request turned out bad. If a backend has a part of it, that
     /// connection is dropped, so that the part is never taken for the whole.
     pub(crate) fn reject(&mut self, id: ExchangeId, refusal: Refusal) {
-        if self
-            .exchanges
-            .get(id)
-            .is_some_and(|exchange| exchange.place != Place::Done)
-        {
+        if self.exchanges.get(id).is_some_and(|exchange| exchange.place != Place::Done) {
             self.refuse(id, refusal);
         }
     }
@@ -210,10 +191,7 @@ impl Engine {
         }
         let upstream = &mut self.upstreams[terms.upstream];
         upstream.budget.record_request(self.now);
-        Ok((
-            request,
-            upstream.affinity(head, routed.target, session, &self.pools),
-        ))
+        Ok((request, upstream.affinity(head, routed.target, session, &self.pools)))
     }
 
     #[inline]
@@ -292,26 +270,14 @@ fn answer_as_last_hop(head: &RequestHead<'_>, response: &mut Response) {
     for field in head.fields {
         // RFC 9110 §9.3.8: the echo leaves out what is likely to be secret.
         let is_secret = matches!(field.known, Known::Authorization | Known::Cookie)
-            || field
-                .name
-                .of(head.bytes)
-                .eq_ignore_ascii_case(b"proxy-authorization");
+            || field.name.of(head.bytes).eq_ignore_ascii_case(b"proxy-authorization");
         if !is_secret {
             copier.copy(field);
         }
     }
     copier.finish();
     let version = head.version.as_str().as_bytes();
-    let echo = [
-        head.method_text,
-        b" ",
-        head.target,
-        b" ",
-        version,
-        b"\r\n",
-        &fields,
-        b"\r\n",
-    ];
+    let echo = [head.method_text, b" ", head.target, b" ", version, b"\r\n", &fields, b"\r\n"];
     let content = format_args!("Content-Type: message/http\r\nX-Content-Type-Options: nosniff\r\n");
     response.answer(200, content, &echo, false);
 }

@@ -138,11 +138,8 @@ impl Request {
         if let BodyLength::Known(length) = length {
             to.push_number_field(b"Content-Length", length);
         }
-        let encoding = if length == BodyLength::Unknown {
-            Encoding::Chunked
-        } else {
-            Encoding::Plain
-        };
+        let encoding =
+            if length == BodyLength::Unknown { Encoding::Chunked } else { Encoding::Plain };
         encoding.end_head(to);
         encoding
     }

@@ -7,10 +7,8 @@ use throughline_simd::{Alphabet, eq_ignore_case};
 use crate::message::RequestHead;
 
 /// Enough for UUIDs, base64 and the trace IDs of cloud balancers, and nothing that needs escaping.
-static WELL_FORMED: Alphabet = Alphabet::range(b'0', b'9')
-    .with_range(b'a', b'z')
-    .with_range(b'A', b'Z')
-    .with(b"-_.:=+/@");
+static WELL_FORMED: Alphabet =
+    Alphabet::range(b'0', b'9').with_range(b'a', b'z').with_range(b'A', b'Z').with(b"-_.:=+/@");
 const LONGEST: usize = 128;
 
 pub(super) enum RequestId<'a> {

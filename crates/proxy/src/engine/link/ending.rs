@@ -44,11 +44,7 @@ impl Engine {
 
     /// Gives a link up. Whatever is still on it is sent again for `cause`, where that is allowed.
     pub(in crate::engine) fn close_link(&mut self, id: LinkId, cause: Resend) {
-        if self
-            .links
-            .get(id)
-            .is_none_or(|link| link.phase == Phase::Closed)
-        {
+        if self.links.get(id).is_none_or(|link| link.phase == Phase::Closed) {
             return;
         }
         self.leave_pool(id);
@@ -107,11 +103,7 @@ impl Engine {
             if link.record.served == 0 && link.rested.is_zero() && !link.slots.is_empty() {
                 return self.fail_connect(id, Refusal::ConnectRefused, cause);
             }
-            let idle = if link.slots.is_empty() {
-                link.idle_for(self.now)
-            } else {
-                link.rested
-            };
+            let idle = if link.slots.is_empty() { link.idle_for(self.now) } else { link.rested };
             if link.record.served > 0 {
                 self.pools[pool_id].habits.note_idle_close(idle, self.now);
             }
@@ -167,11 +159,8 @@ impl Engine {
         self.close_link(id, Resend::Misframed);
         // One response too many puts in doubt whose all the recent ones were. A body that runs on
         // into something else may hold a part of another's response. None has left yet.
-        let suspects = if is_response {
-            self.just_answered.len()
-        } else {
-            usize::from(last_is_suspect)
-        };
+        let suspects =
+            if is_response { self.just_answered.len() } else { usize::from(last_is_suspect) };
         for _ in 0..suspects {
             if let Some(exchange) = self.just_answered.pop() {
                 self.exchanges[exchange].response.retract();
@@ -195,11 +184,8 @@ impl Engine {
     /// Takes the slots from `first` on off the link, and finds their exchanges another way.
     pub(super) fn evict(&mut self, id: LinkId, first: usize, cause: Resend) {
         // From the back, so that each rejoins its queue at the front.
-        while let Some(last) = self.links[id]
-            .slots
-            .len()
-            .checked_sub(1)
-            .filter(|&last| last >= first)
+        while let Some(last) =
+            self.links[id].slots.len().checked_sub(1).filter(|&last| last >= first)
         {
             let link = &mut self.links[id];
             let Some(slot) = link.remove_slot(last, &mut self.pools[link.pool]) else {

@@ -31,13 +31,7 @@ pub(super) enum Step {
 
 impl Lane {
     pub(super) fn new(exchange: ExchangeId, now: Instant) -> Self {
-        Self {
-            exchange,
-            call: None,
-            sent_at: now,
-            active_at: None,
-            held_since: None,
-        }
+        Self { exchange, call: None, sent_at: now, active_at: None, held_since: None }
     }
 }
 
@@ -53,11 +47,7 @@ impl Engine {
             // The silence is of the client's making.
             lane.active_at = Some(self.now);
         }
-        if lane
-            .held_since
-            .take_if(|since| watch.passed(*since + stall))
-            .is_some()
-        {
+        if lane.held_since.take_if(|since| watch.passed(*since + stall)).is_some() {
             exchange.response.release();
             self.response_grew(lane.exchange);
         }
@@ -76,15 +66,9 @@ impl Engine {
         let Some(multiplex) = &mut link.multiplex else {
             return Step::Waiting;
         };
-        let (pool, request) = (
-            &self.pools[link.pool],
-            &self.exchanges[lane.exchange].request,
-        );
+        let (pool, request) = (&self.pools[link.pool], &self.exchanges[lane.exchange].request);
         let (head, length) = request.head_and_length();
-        match multiplex
-            .multiplexer
-            .call(head, request.method, length, pool.server.tls.is_some())
-        {
+        match multiplex.multiplexer.call(head, request.method, length, pool.server.tls.is_some()) {
             None => Step::Waiting,
             Some(Ok(call)) => {
                 (lane.call, lane.sent_at) = (Some(call), self.now);
@@ -219,12 +203,7 @@ impl Engine {
 
     pub(super) fn move_on(&mut self, id: LinkId, lane: &Lane, cause: Resend) {
         if occupant(&mut self.exchanges, lane.exchange, id).is_some() {
-            self.resend(
-                lane.exchange,
-                self.links[id].pool,
-                lane.call.is_some(),
-                cause,
-            );
+            self.resend(lane.exchange, self.links[id].pool, lane.call.is_some(), cause);
         }
     }
 }

@@ -143,18 +143,12 @@ impl Link {
     }
 
     pub(super) fn depth(&self) -> usize {
-        self.multiplex
-            .as_ref()
-            .map_or(self.slots.len(), |multiplex| multiplex.lanes.len())
+        self.multiplex.as_ref().map_or(self.slots.len(), |multiplex| multiplex.lanes.len())
     }
 
     /// Whether it speaks HTTP/2, and has room for another request.
     pub(super) fn has_free_lane(&self) -> bool {
-        !self.ending
-            && self
-                .multiplex
-                .as_ref()
-                .is_some_and(|multiplex| multiplex.has_free_lane())
+        !self.ending && self.multiplex.as_ref().is_some_and(|multiplex| multiplex.has_free_lane())
     }
 
     /// Whether it has nothing on it, and will take something.
@@ -180,14 +174,7 @@ impl Link {
             _ => "busy",
         };
         let (queue, served) = (self.depth(), self.record.served);
-        Some((
-            self.pool,
-            LinkView {
-                state,
-                queue,
-                served,
-            },
-        ))
+        Some((self.pool, LinkView { state, queue, served }))
     }
 
     pub(super) fn idle_for(&self, now: Instant) -> Duration {
@@ -210,10 +197,7 @@ impl Link {
             || (self.lead.stalled && pool.links.len() > 1);
         self.record.proven
             && pool.permits_pipelining(self.record.listed)
-            && self
-                .slots
-                .back()
-                .is_some_and(|last| last.may_be_followed(self.record.listed))
+            && self.slots.back().is_some_and(|last| last.may_be_followed(self.record.listed))
             && self.slots.len() < pool.settings.pipeline_depth
             && (self.record.served as usize + self.slots.len()) < self.request_limit(pool)
             && self.writing == Writing::Open
@@ -240,9 +224,7 @@ impl Link {
     /// Whether a request has been written that no response has answered yet.
     #[inline]
     fn awaits_response(&self) -> bool {
-        self.slots
-            .front()
-            .is_some_and(|slot| slot.is_written(self.written))
+        self.slots.front().is_some_and(|slot| slot.is_written(self.written))
     }
 }
 
@@ -269,7 +251,5 @@ fn occupant(
     exchange: ExchangeId,
     link: LinkId,
 ) -> Option<&mut Exchange> {
-    exchanges
-        .get_mut(exchange)
-        .filter(|exchange| exchange.place == Place::On(link))
+    exchanges.get_mut(exchange).filter(|exchange| exchange.place == Place::On(link))
 }

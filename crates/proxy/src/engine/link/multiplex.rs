@@ -25,11 +25,7 @@ pub(super) struct Multiplex {
 
 impl Multiplex {
     pub(super) fn new() -> Box<Self> {
-        Box::new(Self {
-            multiplexer: Multiplexer::new(),
-            lanes: Vec::new(),
-            heard_at: None,
-        })
+        Box::new(Self { multiplexer: Multiplexer::new(), lanes: Vec::new(), heard_at: None })
     }
 
     pub(super) fn add(&mut self, exchange: ExchangeId, now: Instant) {
@@ -37,11 +33,7 @@ impl Multiplex {
     }
 
     pub(super) fn has_free_lane(&self) -> bool {
-        self.lanes.len()
-            < self
-                .multiplexer
-                .capacity()
-                .unwrap_or(Multiplexer::USUAL_CAPACITY)
+        self.lanes.len() < self.multiplexer.capacity().unwrap_or(Multiplexer::USUAL_CAPACITY)
     }
 }
 
@@ -95,9 +87,7 @@ impl Engine {
             self.log_fault(pool, "lost the connection to the server", cause);
             self.note_status(pool, 502);
         } else if link.record.served > 0 && !link.ending {
-            self.pools[link.pool]
-                .habits
-                .note_idle_close(link.idle_for(self.now), self.now);
+            self.pools[link.pool].habits.note_idle_close(link.idle_for(self.now), self.now);
         }
         self.close_link(id, Resend::ConnectionLost);
     }
@@ -113,18 +103,12 @@ impl Engine {
             .heard_at
             .is_none_or(|heard_at| since.is_some_and(|since| heard_at < since + SETTLING));
         let pool = link.pool;
-        self.blame(
-            pool,
-            Refusal::ResponseTimeout,
-            &"no response within forward_timeout",
-        );
+        self.blame(pool, Refusal::ResponseTimeout, &"no response within forward_timeout");
     }
 
     pub(super) fn evict_lanes(&mut self, id: LinkId, cause: Resend) {
-        while let Some(lane) = self.links[id]
-            .multiplex
-            .as_mut()
-            .and_then(|multiplex| multiplex.lanes.pop())
+        while let Some(lane) =
+            self.links[id].multiplex.as_mut().and_then(|multiplex| multiplex.lanes.pop())
         {
             self.pools[self.links[id].pool].count_in_flight(-1);
             self.move_on(id, &lane, cause);

@@ -18,29 +18,20 @@ const FIRST_IDLE_REVIEW: Duration = Duration::from_millis(50);
 
 impl Engine {
     pub(in crate::engine) fn open_link(&mut self, pool: PoolId, permit: Permit) -> LinkId {
-        let record = Record {
-            served: 0,
-            proven: false,
-            listed: true,
-            request_limit: u32::MAX,
-        };
+        let record = Record { served: 0, proven: false, listed: true, request_limit: u32::MAX };
         self.pools[pool].connecting += 1;
         let id = self.insert_link(pool, Phase::Connecting, permit, record, self.now);
         let pool = &self.pools[pool];
         if pool.server.protocol == Protocol::Http2 {
             self.links[id].multiplex = Some(Multiplex::new());
         }
-        self.link_alarms
-            .set(id.index(), self.now + pool.settings.connect_timeout);
-        self.commands
-            .push_back(Command::Connect(id, Arc::clone(&pool.server)));
+        self.link_alarms.set(id.index(), self.now + pool.settings.connect_timeout);
+        self.commands.push_back(Command::Connect(id, Arc::clone(&pool.server)));
         id
     }
 
     pub(crate) fn is_connecting(&self, id: LinkId) -> bool {
-        self.links
-            .get(id)
-            .is_some_and(|link| link.phase == Phase::Connecting)
+        self.links.get(id).is_some_and(|link| link.phase == Phase::Connecting)
     }
 
     pub(crate) fn handle_connected(&mut self, id: LinkId, outcome: io::Result<()>) {
@@ -58,11 +49,7 @@ impl Engine {
         }
         let is_empty = link.slots.is_empty();
         self.note_opened(id);
-        if is_empty {
-            self.rest(id)
-        } else {
-            self.ask_to_write(id)
-        }
+        if is_empty { self.rest(id) } else { self.ask_to_write(id) }
     }
 
     pub(super) fn note_opened(&mut self, id: LinkId) {
@@ -115,10 +102,8 @@ impl Engine {
         if link.tenure == Tenure::Pooled {
             pool.idle.push_back(id);
         }
-        self.link_alarms.set(
-            id.index(),
-            self.now + FIRST_IDLE_REVIEW.min(pool.settings.idle_timeout),
-        );
+        self.link_alarms
+            .set(id.index(), self.now + FIRST_IDLE_REVIEW.min(pool.settings.idle_timeout));
         let upstream = pool.upstream;
         self.stir(upstream);
     }

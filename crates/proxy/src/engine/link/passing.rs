@@ -14,10 +14,7 @@ impl Engine {
     pub(super) fn pass_interim(&mut self, to: ExchangeId, link: LinkId, head: &ResponseHead) {
         if let Some(exchange) = occupant(&mut self.exchanges, to, link) {
             exchange.request.awaits_continue &= head.status != 100;
-            exchange
-                .response
-                .interim()
-                .push_all(&[&head.lines, b"\r\n"]);
+            exchange.response.interim().push_all(&[&head.lines, b"\r\n"]);
             self.response_grew(to);
         }
     }

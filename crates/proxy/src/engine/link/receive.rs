@@ -34,10 +34,7 @@ impl Engine {
             self.pools[link.pool].habits.note_waited_for_ack(self.now);
         }
         self.just_answered.clear();
-        let rest = self.links[id]
-            .input
-            .take()
-            .feed(bytes, |bytes| self.receive(id, bytes));
+        let rest = self.links[id].input.take().feed(bytes, |bytes| self.receive(id, bytes));
         if self.links[id].phase == Phase::Open {
             self.links[id].input = rest;
             self.settle(id);
@@ -58,33 +55,27 @@ impl Engine {
                     break;
                 }
             }
-            let Some(&Slot {
-                exchange: leader,
-                method,
-                ..
-            }) = link.slots.front()
-            else {
+            let Some(&Slot { exchange: leader, method, .. }) = link.slots.front() else {
                 break;
             };
-            let (used, arrival) =
-                match link
-                    .reader
-                    .read(rest, method, &self.response_rules, &mut self.response_slots)
-                {
-                    Ok(step) => step,
-                    Err(error) => {
-                        self.fail_link(id, Refusal::BadResponse, &error.kind());
-                        break;
-                    }
-                };
+            let (used, arrival) = match link.reader.read(
+                rest,
+                method,
+                &self.response_rules,
+                &mut self.response_slots,
+            ) {
+                Ok(step) => step,
+                Err(error) => {
+                    self.fail_link(id, Refusal::BadResponse, &error.kind());
+                    break;
+                }
+            };
             rest = &rest[used..];
             match arrival {
                 Arrival::Nothing => break,
-                Arrival::Head(None) => self.fail_link(
-                    id,
-                    Refusal::BadResponse,
-                    &"the Connection field is too long",
-                ),
+                Arrival::Head(None) => {
+                    self.fail_link(id, Refusal::BadResponse, &"the Connection field is too long")
+                }
                 Arrival::Head(Some(head)) if head.head.status >= 200 => self.receive_head(id, head),
                 Arrival::Head(Some(head)) if head.head.status == 101 => {
                     self.switch_protocols(id, head)
@@ -100,11 +91,8 @@ impl Engine {
     fn switch_protocols(&mut self, id: LinkId, head: ReceivedHead) {
         let link = &mut self.links[id];
         let was_asked = |slot: &&Slot| slot.wants_websocket && slot.end <= link.written;
-        let Some(slot) = link
-            .slots
-            .front()
-            .filter(was_asked)
-            .filter(|_| head.upgrades_to_websocket)
+        let Some(slot) =
+            link.slots.front().filter(was_asked).filter(|_| head.upgrades_to_websocket)
         else {
             return self.fail_link(
                 id,
@@ -123,13 +111,7 @@ impl Engine {
 
     #[inline]
     fn receive_head(&mut self, id: LinkId, received: ReceivedHead) {
-        let ReceivedHead {
-            head,
-            mut persistence,
-            declares_body,
-            is_event_stream,
-            ..
-        } = received;
+        let ReceivedHead { head, mut persistence, declares_body, is_event_stream, .. } = received;
         let link = &mut self.links[id];
         let Some(slot) = link.slots.front() else {
             return;
@@ -160,9 +142,8 @@ impl Engine {
         (lead.status, lead.persistence) = (head.status, persistence);
         (lead.has_body, lead.declares_body) = (!head.body.is_empty(), declares_body);
         let body = head.body;
-        self.links[id].lead.held_since = self
-            .pass_head(leader, id, head, sent_at, followed)
-            .then_some(self.now);
+        self.links[id].lead.held_since =
+            self.pass_head(leader, id, head, sent_at, followed).then_some(self.now);
         if (is_event_stream && !body.is_empty())
             || matches!(body, BodyLength::Known(length) if length > LARGE)
         {
@@ -208,21 +189,12 @@ impl Engine {
         if let Some(left) = lead.persistence.requests_left {
             record.request_limit = record.served.saturating_add(left);
         }
-        pool.habits
-            .note_response(&lead.persistence, record.served, lead.status);
+        pool.habits.note_response(&lead.persistence, record.served, lead.status);
         pool.habits.note_kept(link.rested);
         if let Some(kind) = slot.kind.filter(|_| pool.pipelines()) {
             let allowance = pool.allowance(self.upstreams[pool.upstream].queued);
-            pool.forecast.record(
-                kind,
-                &Sample {
-                    took,
-                    followed: slot.followed,
-                    allowance,
-                },
-            );
-            pool.width
-                .note_response(pool.in_flight, pool.filling.len(), self.now);
+            pool.forecast.record(kind, &Sample { took, followed: slot.followed, allowance });
+            pool.width.note_response(pool.in_flight, pool.filling.len(), self.now);
         }
         if let Some(exchange) = occupant(&mut self.exchanges, slot.exchange, id) {
             *exchange.response.finish() = trailers;
@@ -260,8 +232,7 @@ impl Engine {
             link.acks = Acks::Sent;
             self.commands.push_back(Command::QuickAck(id));
         }
-        self.link_alarms
-            .set(id.index(), self.now + super::stall::ack_patience(pool));
+        self.link_alarms.set(id.index(), self.now + super::stall::ack_patience(pool));
         let upstream = pool.upstream;
         if let Some(exchange) = occupant(&mut self.exchanges, leader, id)
             && !exchange.response.is_awaited()

@@ -68,15 +68,8 @@ impl Engine {
             }
             Tenure::Pooled => Some(pool.settings.idle_timeout),
         };
-        let expiry = pool
-            .habits
-            .expiry(self.now)
-            .filter(|_| link.record.served > 0);
-        if lifetime
-            .into_iter()
-            .chain(expiry)
-            .any(|lifetime| watch.passed(link.since + lifetime))
-        {
+        let expiry = pool.habits.expiry(self.now).filter(|_| link.record.served > 0);
+        if lifetime.into_iter().chain(expiry).any(|lifetime| watch.passed(link.since + lifetime)) {
             self.close_link(id, Resend::NeighbourFailed);
         }
     }
@@ -85,10 +78,7 @@ impl Engine {
         let link = &mut self.links[id];
         let Some(leader) = link.leader() else { return };
         let Some(exchange) = occupant(&mut self.exchanges, leader, id) else {
-            let (since, _) = *link
-                .lead
-                .orphaned
-                .get_or_insert((self.now, link.lead.body_bytes));
+            let (since, _) = *link.lead.orphaned.get_or_insert((self.now, link.lead.body_bytes));
             // The rest of a request that was cut short will never come.
             let is_hopeless =
                 link.upload.is_some() || link.lead.is_stream || link.tenure != Tenure::Pooled;
@@ -108,12 +98,7 @@ impl Engine {
             );
         }
         let stall = self.pools[link.pool].settings.pipeline_stall;
-        if link
-            .lead
-            .held_since
-            .take_if(|since| watch.passed(*since + stall))
-            .is_some()
-        {
+        if link.lead.held_since.take_if(|since| watch.passed(*since + stall)).is_some() {
             exchange.response.release();
             self.response_grew(leader);
         }

@@ -88,8 +88,7 @@ impl Engine {
         let pool = &self.pools[link.pool];
         pool.stats.sent.add(count as u64);
         if pool.pipelines() || link.slots.len() > 1 {
-            self.link_alarms
-                .set(id.index(), link.since + pool.settings.pipeline_stall);
+            self.link_alarms.set(id.index(), link.since + pool.settings.pipeline_stall);
         }
         // Only a request that travels alone has a body.
         if let Some(leader) = link.slots.front().filter(|leader| leader.kind.is_none())
@@ -165,11 +164,7 @@ impl Engine {
 impl Link {
     #[inline]
     pub(super) fn remove_slot(&mut self, index: usize, pool: &mut Pool) -> Option<Slot> {
-        let slot = if index == 0 {
-            self.slots.pop_front()
-        } else {
-            self.slots.remove(index)
-        }?;
+        let slot = if index == 0 { self.slots.pop_front() } else { self.slots.remove(index) }?;
         self.backlog -= slot.cost;
         self.unhurried -= usize::from(!slot.is_fast);
         self.staged -= usize::from(index < self.staged);

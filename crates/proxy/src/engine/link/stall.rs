@@ -34,11 +34,7 @@ impl Engine {
     /// Whether to read now. After a no, [`Command::Read`] tells when to ask again.
     #[inline]
     pub(crate) fn may_read(&mut self, id: LinkId) -> bool {
-        if self
-            .links
-            .get(id)
-            .is_none_or(|link| link.phase != Phase::Open)
-        {
+        if self.links.get(id).is_none_or(|link| link.phase != Phase::Open) {
             return false;
         }
         if self.has_room(id) {
@@ -103,10 +99,8 @@ impl Engine {
         let link = &mut self.links[id];
         let pool = &mut self.pools[link.pool];
         let suspect_until = link.lead.suspect_until.take();
-        let Some(leader) = link
-            .slots
-            .front()
-            .filter(|_| !link.lead.stalled && link.awaits_response())
+        let Some(leader) =
+            link.slots.front().filter(|_| !link.lead.stalled && link.awaits_response())
         else {
             return;
         };
@@ -118,10 +112,8 @@ impl Engine {
             pool.settings.pipeline_stall + pool.allowance(self.upstreams[pool.upstream].queued);
         // Many leaders that are each a little slow hold a follower up as much as one very slow one.
         // At the limit, though, deep pipelines are what was asked for.
-        let follower = link
-            .slots
-            .get(1)
-            .filter(|slot| slot.is_written(link.written) && !pool.is_at_limit());
+        let follower =
+            link.slots.get(1).filter(|slot| slot.is_written(link.written) && !pool.is_at_limit());
         let waiting_since = follower.map_or(link.since, |slot| slot.sent_at.min(link.since));
         if !watch.passed(waiting_since + patience) {
             return;
@@ -160,11 +152,8 @@ impl Engine {
         let link = &mut self.links[id];
         if let Some(follower) = link.slots.get(1).filter(|_| link.staged > 1) {
             link.ending = true;
-            link.output
-                .truncate(follower.start.saturating_sub(link.written) as usize);
-            self.pools[link.pool]
-                .rescues
-                .strike(follower.sent_at, self.now);
+            link.output.truncate(follower.start.saturating_sub(link.written) as usize);
+            self.pools[link.pool].rescues.strike(follower.sent_at, self.now);
         }
         self.evict(id, 1, Resend::Rescued);
         self.refile(id);
@@ -175,9 +164,7 @@ impl Engine {
         if let Some(multiplex) = &self.links[id].multiplex {
             return multiplex.multiplexer.has_room();
         }
-        let leader = self.links[id]
-            .leader()
-            .and_then(|leader| self.exchanges.get(leader));
+        let leader = self.links[id].leader().and_then(|leader| self.exchanges.get(leader));
         let Some(exchange) = leader.filter(|exchange| exchange.place == Place::On(id)) else {
             return true;
         };

@@ -130,11 +130,8 @@ impl Forecast {
         // A saturated server makes everything look slow, and more connections only make that
         // worse. Time that its load explains must not talk us out of pipelining.
         if estimate.samples > 0 && sample.took <= sample.allowance {
-            took = took.min(if sample.followed {
-                known.saturating_mul(8).max(fast)
-            } else {
-                known
-            });
+            took =
+                took.min(if sample.followed { known.saturating_mul(8).max(fast) } else { known });
         }
         if sample.followed && took < fast && known > fast {
             estimate.service_nanos = known / 4;
@@ -160,9 +157,7 @@ impl Forecast {
             self.sets.resize(SETS, [None; WAYS]);
         }
         let set = &mut self.sets[kind.set()];
-        match set
-            .iter()
-            .position(|way| way.as_ref().is_some_and(|estimate| estimate.kind == kind))
+        match set.iter().position(|way| way.as_ref().is_some_and(|estimate| estimate.kind == kind))
         {
             Some(0) => {}
             Some(way) => set[..=way].rotate_right(1),
@@ -222,11 +217,7 @@ mod tests {
     }
 
     fn lone(took: Duration, allowance: Duration) -> Sample {
-        Sample {
-            took,
-            followed: false,
-            allowance,
-        }
+        Sample { took, followed: false, allowance }
     }
 
     #[test]
@@ -263,19 +254,10 @@ mod tests {
     fn a_few_quick_followers_clear_a_kind_that_only_looked_slow() {
         let (mut forecast, now) = (Forecast::default(), Instant::now());
         forecast.record(kind("/"), &lone(10 * MS, 100 * MS));
-        assert_eq!(
-            forecast.outlook(kind("/"), SLOW, now),
-            Outlook::Moderate(10 * MS)
-        );
+        assert_eq!(forecast.outlook(kind("/"), SLOW, now), Outlook::Moderate(10 * MS));
         (0..2).for_each(|_| {
-            forecast.record(
-                kind("/"),
-                &Sample {
-                    took: MS / 100,
-                    followed: true,
-                    allowance: 100 * MS,
-                },
-            )
+            forecast
+                .record(kind("/"), &Sample { took: MS / 100, followed: true, allowance: 100 * MS })
         });
         assert!(forecast.outlook(kind("/"), SLOW, now).is_fast());
     }

@@ -19,10 +19,7 @@ impl Pacer {
     const CALM: Duration = Duration::from_secs(1);
 
     pub(super) fn new(now: Instant) -> Self {
-        Self {
-            ceiling: Self::BURST,
-            raised_at: now,
-        }
+        Self { ceiling: Self::BURST, raised_at: now }
     }
 
     pub(super) fn allows_another(&mut self, open: usize, now: Instant) -> bool {
@@ -124,11 +121,7 @@ impl Width {
             return;
         }
         self.trial = Some((self.links, rate));
-        self.links = if self.widen_next {
-            self.links * 2
-        } else {
-            Self::LEAST.max(self.links / 2)
-        };
+        self.links = if self.widen_next { self.links * 2 } else { Self::LEAST.max(self.links / 2) };
     }
 }
 

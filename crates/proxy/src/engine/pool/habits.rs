@@ -80,21 +80,13 @@ impl Habits {
 
     /// The idleness at which to close a connection before the server does.
     pub(in crate::engine) fn expiry(&self, now: Instant) -> Option<Duration> {
-        let seen = self
-            .seen_timeout
-            .filter(|&(idle, at)| now < at + MEMORY.max(idle * 10));
-        self.stated_timeout
-            .into_iter()
-            .chain(seen.map(|(idle, _)| idle))
-            .min()
-            .map(before)
+        let seen = self.seen_timeout.filter(|&(idle, at)| now < at + MEMORY.max(idle * 10));
+        self.stated_timeout.into_iter().chain(seen.map(|(idle, _)| idle)).min().map(before)
     }
 
     /// Whether a connection that has been idle this long can be trusted not to be closing just now.
     pub(super) fn surely_keeps(&self, idle: Duration, now: Instant) -> bool {
-        idle <= self
-            .expiry(now)
-            .unwrap_or(self.longest_kept.max(SURELY_KEPT))
+        idle <= self.expiry(now).unwrap_or(self.longest_kept.max(SURELY_KEPT))
     }
 
     pub(in crate::engine) fn note_waited_for_ack(&mut self, now: Instant) {

@@ -153,8 +153,7 @@ impl Pool {
         self.entry = member.settings.clone();
         self.drained = member.drained;
         // A server that is put back gets the same slow start as one that passes its probes again.
-        self.health
-            .set_probed(now, member.passes_probes && !member.drained);
+        self.health.set_probed(now, member.passes_probes && !member.drained);
     }
 
     #[inline]
@@ -174,11 +173,7 @@ impl Pool {
     pub(super) fn load(&self, now: Instant) -> Load {
         let load =
             Load::new((self.in_flight + self.line.len()) as u32).share(self.health.share(now));
-        if self.minds_latency() {
-            load.latency(self.latency.get(now))
-        } else {
-            load
-        }
+        if self.minds_latency() { load.latency(self.latency.get(now)) } else { load }
     }
 
     #[inline]
@@ -226,17 +221,13 @@ impl Pool {
     }
 
     pub(super) fn is_at_limit(&self) -> bool {
-        self.entry
-            .max_connections
-            .is_some_and(|limit| self.server.quota.taken() >= limit)
+        self.entry.max_connections.is_some_and(|limit| self.server.quota.taken() >= limit)
     }
 
     /// Makes a change in the number of links known to the other workers and to the metrics.
     pub(super) fn publish_links(&self, worker: usize) {
         self.server.quota.set_share(worker, self.links.len());
-        self.stats
-            .connections
-            .set(self.links.len() - self.connecting + self.apart);
+        self.stats.connections.set(self.links.len() - self.connecting + self.apart);
     }
 
     #[inline]

@@ -38,9 +38,8 @@ impl Quota {
 
     /// A permit, if fewer than `limit` are out.
     pub(super) fn take(self: &Arc<Self>, limit: usize) -> Option<Permit> {
-        let taken = self
-            .taken
-            .fetch_update(SeqCst, SeqCst, |taken| (taken < limit).then_some(taken + 1));
+        let taken =
+            self.taken.fetch_update(SeqCst, SeqCst, |taken| (taken < limit).then_some(taken + 1));
         taken.ok().map(|_| Permit(Arc::clone(self)))
     }
 

@@ -130,11 +130,8 @@ impl Engine {
         match pool.server.protocol {
             Protocol::Http1 => self.spare_shallowest(id),
             Protocol::Http2 => {
-                pool.seating.spared = pool
-                    .links
-                    .iter()
-                    .copied()
-                    .min_by_key(|&link| self.links[link].depth())
+                pool.seating.spared =
+                    pool.links.iter().copied().min_by_key(|&link| self.links[link].depth())
             }
         }
     }
@@ -147,12 +144,7 @@ impl Engine {
             let is_in_use = link.depth() > 0 || link.is_opening();
             is_in_use && link.has_free_lane() && pool.seating.spared != Some(link_id)
         };
-        let shared = pool
-            .links
-            .iter()
-            .copied()
-            .find(is_free)
-            .filter(|_| !wish.binds_connection);
+        let shared = pool.links.iter().copied().find(is_free).filter(|_| !wish.binds_connection);
         if let Some(link) = shared.or_else(|| self.take_idle(id, wish.repeatable)) {
             return Some(link);
         }
@@ -163,9 +155,7 @@ impl Engine {
 
     #[inline]
     fn find_link(&mut self, id: PoolId, wish: &Wish) -> Option<LinkId> {
-        let joins = wish
-            .outlook
-            .filter(|_| !self.pools[id].rescues.holds(self.now));
+        let joins = wish.outlook.filter(|_| !self.pools[id].rescues.holds(self.now));
         let is_fast = joins.is_some_and(Outlook::is_fast);
         if is_fast {
             self.pools[id].seating.probe_interval = *PROBE_INTERVALS.start();
@@ -212,10 +202,8 @@ impl Engine {
             _ => None,
         };
         let pool = &mut self.pools[id];
-        let below_fair_share = pool
-            .entry
-            .max_connections
-            .is_some_and(|limit| pool.links.len() < limit / self.workers);
+        let below_fair_share =
+            pool.entry.max_connections.is_some_and(|limit| pool.links.len() < limit / self.workers);
         pool.turns.starved |= at_limit && (shared.is_none() || below_fair_share);
         shared
     }
@@ -256,21 +244,9 @@ impl Engine {
 
     fn shallowest(&mut self, id: PoolId, only_filling: bool) -> Option<LinkId> {
         let pool = &self.pools[id];
-        let links = if only_filling {
-            &pool.filling
-        } else {
-            &pool.links
-        };
-        let start = if links.len() > SEARCH {
-            self.random.usize(..links.len())
-        } else {
-            0
-        };
-        let compared = links[start..]
-            .iter()
-            .chain(&links[..start])
-            .take(SEARCH)
-            .copied();
+        let links = if only_filling { &pool.filling } else { &pool.links };
+        let start = if links.len() > SEARCH { self.random.usize(..links.len()) } else { 0 };
+        let compared = links[start..].iter().chain(&links[..start]).take(SEARCH).copied();
         compared
             .filter(|&link| self.takes_follower(id, link))
             .min_by_key(|&link| self.links[link].expected_wait(self.now))
@@ -280,10 +256,7 @@ impl Engine {
     fn takes_follower(&self, id: PoolId, link: LinkId) -> bool {
         let pool = &self.pools[id];
         pool.seating.spared != Some(link)
-            && self
-                .links
-                .get(link)
-                .is_some_and(|link| link.takes_follower(pool))
+            && self.links.get(link).is_some_and(|link| link.takes_follower(pool))
     }
 
     /// The most recently used idle link, which leaves any surplus to grow old and be retired.
@@ -291,11 +264,7 @@ impl Engine {
     fn take_idle(&mut self, id: PoolId, repeatable: bool) -> Option<LinkId> {
         let pool = &mut self.pools[id];
         let &link = pool.idle.back()?;
-        if repeatable
-            || pool
-                .habits
-                .surely_keeps(self.links[link].idle_for(self.now), self.now)
-        {
+        if repeatable || pool.habits.surely_keeps(self.links[link].idle_for(self.now), self.now) {
             return pool.idle.pop_back();
         }
         if pool.is_at_limit() && pool.closing == 0 {

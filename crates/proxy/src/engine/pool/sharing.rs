@@ -44,21 +44,14 @@ pub(super) struct Turns {
 
 impl Turns {
     pub(super) fn new(now: Instant) -> Self {
-        Self {
-            received_at: now,
-            permits: Vec::new(),
-            starved: false,
-        }
+        Self { received_at: now, permits: Vec::new(), starved: false }
     }
 }
 
 impl Pool {
     pub(super) fn take_permit(&mut self) -> Option<Permit> {
         let limit = self.entry.max_connections.unwrap_or(usize::MAX);
-        self.turns
-            .permits
-            .pop()
-            .or_else(|| self.server.quota.take(limit))
+        self.turns.permits.pop().or_else(|| self.server.quota.take(limit))
     }
 
     /// Whether requests, on this worker or another, are waiting because of the limit.
@@ -71,10 +64,8 @@ impl Engine {
     /// Takes in what another worker has sent. If that is a connection, gives its new link.
     pub(crate) fn handle_handover(&mut self, handover: Handover) -> Option<LinkId> {
         handover.server.quota.set_nudged(self.worker, false);
-        let (id, _) = self
-            .pools
-            .iter()
-            .find(|(_, pool)| Arc::ptr_eq(&pool.server, &handover.server))?;
+        let (id, _) =
+            self.pools.iter().find(|(_, pool)| Arc::ptr_eq(&pool.server, &handover.server))?;
         self.stir(self.pools[id].upstream);
         let turns = &mut self.pools[id].turns;
         match handover.gift {
@@ -85,11 +76,7 @@ impl Engine {
                 self.review_pool_soon(id);
                 None
             }
-            Gift::Connection {
-                permit,
-                record,
-                idle_since,
-            } => {
+            Gift::Connection { permit, record, idle_since } => {
                 turns.received_at = self.now;
                 Some(self.adopt_link(id, permit, record, idle_since))
             }
@@ -106,23 +93,15 @@ impl Engine {
             return;
         }
         let pool = &self.pools[id];
-        let (mine, held_for) = (
-            pool.links.len(),
-            self.now.saturating_duration_since(pool.turns.received_at),
-        );
+        let (mine, held_for) =
+            (pool.links.len(), self.now.saturating_duration_since(pool.turns.received_at));
         // An HTTP/2 connection cannot be passed on, and making a new one takes time.
-        let turn = if pool.server.protocol == Protocol::Http2 {
-            LONG_TURN
-        } else {
-            TURN
-        };
+        let turn = if pool.server.protocol == Protocol::Http2 { LONG_TURN } else { TURN };
         let quota = &pool.server.quota;
-        let due = quota
-            .hungry_after(self.worker)
-            .find(|&other| match quota.share(other) {
-                0 => mine > 1 || held_for >= turn,
-                theirs => mine > theirs + 1 || (mine > theirs && held_for >= LONG_TURN),
-            });
+        let due = quota.hungry_after(self.worker).find(|&other| match quota.share(other) {
+            0 => mine > 1 || held_for >= turn,
+            theirs => mine > theirs + 1 || (mine > theirs && held_for >= LONG_TURN),
+        });
         match (due, pool.idle.front()) {
             (Some(other), Some(&link)) => self.give_link(id, link, other),
             (Some(_), None) => self.spare_for_another(id),
@@ -142,15 +121,9 @@ impl Engine {
         if server.quota.set_hungry(self.worker, pool.turns.starved) && pool.turns.starved {
             for other in (0..self.workers).filter(|&other| other != self.worker) {
                 if server.quota.share(other) > 0 && server.quota.set_nudged(other, true) {
-                    let handover = Box::new(Handover {
-                        server: Arc::clone(&server),
-                        gift: Gift::Nudge,
-                    });
-                    self.commands.push_back(Command::Hand {
-                        to: other,
-                        handover,
-                        socket_of: None,
-                    });
+                    let handover =
+                        Box::new(Handover { server: Arc::clone(&server), gift: Gift::Nudge });
+                    self.commands.push_back(Command::Hand { to: other, handover, socket_of: None });
                 }
             }
         }
@@ -163,8 +136,7 @@ impl Engine {
             if server.quota.share(other) == 0 || self.links[link].idle_for(self.now) >= TURN {
                 self.give_link(id, link, other);
             } else {
-                self.upstream_alarms
-                    .set(pool.upstream.index(), self.now + TURN);
+                self.upstream_alarms.set(pool.upstream.index(), self.now + TURN);
             }
         }
     }
@@ -173,13 +145,9 @@ impl Engine {
     pub(in crate::engine) fn release_permit(&mut self, id: PoolId, permit: Permit) {
         let pool = &self.pools[id];
         let quota = &pool.server.quota;
-        let within_limit = pool
-            .entry
-            .max_connections
-            .is_some_and(|limit| quota.taken() <= limit);
-        let mut poorer = quota
-            .hungry_after(self.worker)
-            .filter(|&other| quota.share(other) <= pool.links.len());
+        let within_limit = pool.entry.max_connections.is_some_and(|limit| quota.taken() <= limit);
+        let mut poorer =
+            quota.hungry_after(self.worker).filter(|&other| quota.share(other) <= pool.links.len());
         if let Some(other) = poorer.next().filter(|_| within_limit) {
             drop(poorer);
             self.give(id, other, Gift::Permit(permit), None);
@@ -188,16 +156,7 @@ impl Engine {
 
     fn give_link(&mut self, id: PoolId, link: LinkId, to: usize) {
         if let Some((permit, record, idle_since)) = self.surrender_link(link) {
-            self.give(
-                id,
-                to,
-                Gift::Connection {
-                    permit,
-                    record,
-                    idle_since,
-                },
-                Some(link),
-            );
+            self.give(id, to, Gift::Connection { permit, record, idle_since }, Some(link));
         }
     }
 

@@ -19,11 +19,7 @@ const REWARM_DELAY: Duration = Duration::from_millis(100);
 impl Pool {
     /// This worker's part of `min_connections`, rounded up.
     pub(in crate::engine) fn warm_share(&self, workers: usize) -> usize {
-        if self.retired {
-            0
-        } else {
-            self.entry.min_connections.div_ceil(workers)
-        }
+        if self.retired { 0 } else { self.entry.min_connections.div_ceil(workers) }
     }
 }
 
@@ -64,9 +60,7 @@ impl Engine {
             Standing::Failing | Standing::Down => {}
         }
         let pool = &self.pools[id];
-        pool.stats
-            .down
-            .set(usize::from(pool.standing(self.now) != Standing::Up));
+        pool.stats.down.set(usize::from(pool.standing(self.now) != Standing::Up));
         watch.set(&mut self.pool_alarms, id.index());
     }
 
@@ -120,10 +114,7 @@ impl Engine {
     fn eject(&mut self, id: PoolId) {
         let servers = &self.upstreams[self.pools[id].upstream].pools;
         let count = |standing| {
-            servers
-                .iter()
-                .filter(|&&pool| self.pools[pool].standing(self.now) == standing)
-                .count()
+            servers.iter().filter(|&&pool| self.pools[pool].standing(self.now) == standing).count()
         };
         if !may_eject(servers.len(), count(Standing::Ejected), count(Standing::Up)) {
             return;
@@ -158,13 +149,7 @@ impl Engine {
             .last_failure()
             .filter(|_| is_urgent)
             .map(|failed| failed + URGENT_RECONNECT);
-        if !pool
-            .health
-            .retry_at()
-            .into_iter()
-            .chain(sooner)
-            .any(|due| watch.passed(due))
-        {
+        if !pool.health.retry_at().into_iter().chain(sooner).any(|due| watch.passed(due)) {
             return;
         }
         match pool.take_permit() {

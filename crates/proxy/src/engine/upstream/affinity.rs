@@ -33,15 +33,9 @@ impl Upstream {
             Balance::Hash(key) => hash(key, head, target, session).map(Affinity::Key),
             Balance::Sticky { cookie, .. } => head.cookie(cookie.as_bytes()).and_then(|value| {
                 let is_named = |&pool: &PoolId| {
-                    pools[pool]
-                        .token
-                        .is_some_and(|token| token.as_bytes() == value)
+                    pools[pool].token.is_some_and(|token| token.as_bytes() == value)
                 };
-                self.pools
-                    .iter()
-                    .copied()
-                    .find(is_named)
-                    .map(Affinity::Server)
+                self.pools.iter().copied().find(is_named).map(Affinity::Server)
             }),
         };
         found.unwrap_or(Affinity::None)
@@ -81,18 +75,13 @@ fn hash(key: &HashKey, head: &RequestHead<'_>, target: &[u8], session: &Session)
 /// The nearest address on the request's way that is not a trusted proxy's.
 pub(in crate::engine) fn client_address(head: &RequestHead<'_>, session: &Session) -> IpAddr {
     let is_trusted = |address: &IpAddr| {
-        session
-            .listener
-            .trusted_proxies
-            .iter()
-            .any(|network| network.contains(address))
+        session.listener.trusted_proxies.iter().any(|network| network.contains(address))
     };
     let mut earlier = head.values(Known::XForwardedFor).flat_map(tokens).rev();
     let mut nearest = session.peer;
     while is_trusted(&nearest)
-        && let Some(address) = earlier
-            .next()
-            .and_then(|text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok())
+        && let Some(address) =
+            earlier.next().and_then(|text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok())
     {
         nearest = address.to_canonical();
     }

@@ -53,9 +53,7 @@ impl Engine {
             return;
         };
         let upstream = &mut self.upstreams[exchange.terms.upstream];
-        bound
-            .map_or(&mut upstream.line, |pool| &mut self.pools[pool].line)
-            .leave(exchange);
+        bound.map_or(&mut upstream.line, |pool| &mut self.pools[pool].line).leave(exchange);
         upstream.queued -= 1;
         upstream.stats.queued.set(upstream.queued);
         exchange.place = Place::Pending;
@@ -73,25 +71,17 @@ impl Engine {
     fn join_line(&mut self, id: ExchangeId, bound: Option<PoolId>) {
         let exchange = &mut self.exchanges[id];
         let upstream = &mut self.upstreams[exchange.terms.upstream];
-        bound
-            .map_or(&mut upstream.line, |pool| &mut self.pools[pool].line)
-            .join(id, exchange);
+        bound.map_or(&mut upstream.line, |pool| &mut self.pools[pool].line).join(id, exchange);
         upstream.queued += 1;
         upstream.stats.queued.set(upstream.queued);
         exchange.place = Place::Queued(bound);
     }
 
     fn serve(&mut self, upstream: UpstreamId) {
-        let standings = self.upstreams[upstream]
-            .pools
-            .iter()
-            .map(|&pool| self.pools[pool].standing(self.now));
+        let standings =
+            self.upstreams[upstream].pools.iter().map(|&pool| self.pools[pool].standing(self.now));
         let standing = standings.min().unwrap_or(Standing::Down);
-        let round = Round {
-            upstream,
-            standing,
-            only_sharing: false,
-        };
+        let round = Round { upstream, standing, only_sharing: false };
         for index in 0..self.upstreams[upstream].pools.len() {
             let pool = self.upstreams[upstream].pools[index];
             self.begin_round(pool);
@@ -110,19 +100,15 @@ impl Engine {
             self.end_round(self.upstreams[upstream].pools[index]);
         }
         if self.upstreams[upstream].queued > 0 {
-            self.upstream_alarms
-                .set(upstream.index(), self.now + QUEUE_TICK);
+            self.upstream_alarms.set(upstream.index(), self.now + QUEUE_TICK);
         }
     }
 
     fn serve_line(&mut self, mut round: Round, bound: Option<PoolId>) {
         loop {
             let line = self.line(round.upstream, bound);
-            let Some(id) = (if round.only_sharing {
-                line.oldest_sharing()
-            } else {
-                line.oldest()
-            }) else {
+            let Some(id) = (if round.only_sharing { line.oldest_sharing() } else { line.oldest() })
+            else {
                 return;
             };
             let moved = match bound {
@@ -220,9 +206,7 @@ impl Engine {
             }
         }
         while let Some(id) = self.upstreams[round.upstream].line.oldest()
-            && self.exchanges[id]
-                .ready_at
-                .is_none_or(|ready_at| ready_at <= tried_since)
+            && self.exchanges[id].ready_at.is_none_or(|ready_at| ready_at <= tried_since)
         {
             self.refuse(id, refusal);
         }
@@ -231,14 +215,10 @@ impl Engine {
     fn shed_overflow(&mut self, id: UpstreamId) {
         while self.upstreams[id].queued > self.upstreams[id].settings.queue_limit {
             let upstream = &self.upstreams[id];
-            let lines = upstream
-                .pools
-                .iter()
-                .map(|&pool| &self.pools[pool].line)
-                .chain([&upstream.line]);
-            let Some((_, newest)) = lines
-                .filter_map(Line::newest)
-                .max_by_key(|&(serial, _)| serial)
+            let lines =
+                upstream.pools.iter().map(|&pool| &self.pools[pool].line).chain([&upstream.line]);
+            let Some((_, newest)) =
+                lines.filter_map(Line::newest).max_by_key(|&(serial, _)| serial)
             else {
                 return;
             };
@@ -247,8 +227,6 @@ impl Engine {
     }
 
     fn line(&self, upstream: UpstreamId, bound: Option<PoolId>) -> &Line {
-        bound.map_or(&self.upstreams[upstream].line, |pool| {
-            &self.pools[pool].line
-        })
+        bound.map_or(&self.upstreams[upstream].line, |pool| &self.pools[pool].line)
     }
 }

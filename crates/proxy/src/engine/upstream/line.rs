@@ -24,20 +24,14 @@ impl Line {
         if file.back().is_none_or(|&(last, _)| last < serial) {
             file.push_back((serial, id));
         } else {
-            file.insert(
-                file.partition_point(|&(other, _)| other < serial),
-                (serial, id),
-            );
+            file.insert(file.partition_point(|&(other, _)| other < serial), (serial, id));
         }
     }
 
     #[inline]
     pub(super) fn leave(&mut self, exchange: &Exchange) {
         let file = self.file_of(exchange);
-        if file
-            .front()
-            .is_some_and(|&(first, _)| first == exchange.serial)
-        {
+        if file.front().is_some_and(|&(first, _)| first == exchange.serial) {
             file.pop_front();
         } else if let Ok(position) =
             file.binary_search_by_key(&exchange.serial, |&(serial, _)| serial)

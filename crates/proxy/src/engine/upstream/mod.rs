@@ -73,15 +73,9 @@ impl Engine {
             Balance::Hash(_) => (Policy::Hash, None),
             Balance::Sticky { secret, .. } => (Policy::LeastLoaded, Some(Sticky::new(secret))),
         };
-        let servers = members.iter().map(
-            |Member {
-                 settings, server, ..
-             }| {
-                Server::new(&server.label)
-                    .weight(settings.weight)
-                    .backup(settings.backup)
-            },
-        );
+        let servers = members.iter().map(|Member { settings, server, .. }| {
+            Server::new(&server.label).weight(settings.weight).backup(settings.backup)
+        });
         upstream.balancer = Balancer::new(policy, servers);
 
         let mut leaving = mem::take(&mut upstream.pools);
@@ -101,9 +95,7 @@ impl Engine {
             };
             let pool = &mut self.pools[pool_id];
             pool.configure(Rc::clone(&settings), member, self.now);
-            pool.token = sticky
-                .as_ref()
-                .map(|sticky| sticky.token(&member.server.label));
+            pool.token = sticky.as_ref().map(|sticky| sticky.token(&member.server.label));
             self.upstreams[id].pools.push(pool_id);
             self.review_pool_soon(pool_id);
         }
@@ -119,8 +111,7 @@ impl Engine {
             if Rc::strong_count(&self.upstreams[id].lease) == 1 {
                 self.set_members(id, &[]);
             } else {
-                self.upstream_alarms
-                    .set(id.index(), self.now + Duration::from_secs(1));
+                self.upstream_alarms.set(id.index(), self.now + Duration::from_secs(1));
             }
         }
         self.stir(id);

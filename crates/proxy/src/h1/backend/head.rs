@@ -67,17 +67,10 @@ impl ReceivedHead {
         {
             lines.push_number_field(b"Content-Length", length);
         }
-        let body = if status == 101 {
-            BodyLength::Tunnel
-        } else {
-            BodyLength::from(response.framing)
-        };
+        let body =
+            if status == 101 { BodyLength::Tunnel } else { BodyLength::from(response.framing) };
         Some(Self {
-            head: ResponseHead {
-                status,
-                lines,
-                body,
-            },
+            head: ResponseHead { status, lines, body },
             persistence,
             declares_body: !BodyLength::from(response.declared).is_empty(),
             is_event_stream,
@@ -88,11 +81,7 @@ impl ReceivedHead {
 
 #[inline]
 fn write_status_line(status: u16, reason: &[u8], to: &mut Buffer) {
-    let reason = if reason.is_empty() {
-        reason_phrase(status).as_bytes()
-    } else {
-        reason
-    };
+    let reason = if reason.is_empty() { reason_phrase(status).as_bytes() } else { reason };
     let digits = [status / 100, status / 10 % 10, status % 10].map(|digit| b'0' + digit as u8);
     to.push_all(&[b"HTTP/1.1 ", &digits, b" ", reason, b"\r\n"]);
 }

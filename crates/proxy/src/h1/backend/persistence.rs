@@ -22,11 +22,7 @@ pub(crate) struct Persistence {
 
 impl Persistence {
     pub(super) fn new(keep_alive: bool, http11: bool) -> Self {
-        Self {
-            keep_alive,
-            http11,
-            ..Self::default()
-        }
+        Self { keep_alive, http11, ..Self::default() }
     }
 
     /// Whether the server frames responses itself, whatever the application behind it does.
@@ -41,9 +37,7 @@ impl Persistence {
 
     pub(super) fn note_keep_alive(&mut self, value: &[u8]) {
         for parameter in tokens(value) {
-            let mut halves = parameter
-                .splitn(2, |&byte| byte == b'=')
-                .map(<[u8]>::trim_ascii);
+            let mut halves = parameter.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
             let (Some(name), Some(amount)) = (halves.next(), halves.next().and_then(number)) else {
                 continue;
             };
@@ -74,9 +68,7 @@ fn nginx_version(text: &[u8]) -> Option<[u32; 3]> {
     for (at, &byte) in text.iter().enumerate() {
         match byte {
             b'0'..=b'9' => {
-                version[part] = version[part]
-                    .checked_mul(10)?
-                    .checked_add((byte - b'0').into())?
+                version[part] = version[part].checked_mul(10)?.checked_add((byte - b'0').into())?
             }
             b'.' if part < 2 => part += 1,
             b' ' if text[at..].starts_with(b" (") && text.ends_with(b")") => break,
@@ -96,21 +88,15 @@ mod tests {
 
     fn listed(servers: &[&str]) -> bool {
         let mut persistence = Persistence::new(true, true);
-        servers
-            .iter()
-            .for_each(|value| persistence.note_server(value.as_bytes()));
+        servers.iter().for_each(|value| persistence.note_server(value.as_bytes()));
         persistence.is_listed()
     }
 
     #[test]
     fn only_caddy_and_nginx_from_1_19_1_are_listed() {
-        for server in [
-            "Caddy",
-            "nginx/1.19.1",
-            "nginx/1.22.1 (Ubuntu)",
-            "nginx/1.100.0",
-            "nginx/2.0.0",
-        ] {
+        for server in
+            ["Caddy", "nginx/1.19.1", "nginx/1.22.1 (Ubuntu)", "nginx/1.100.0", "nginx/2.0.0"]
+        {
             assert!(listed(&[server]), "{server}");
         }
         for server in [
@@ -138,10 +124,7 @@ mod tests {
         let mut persistence = Persistence::new(true, true);
         persistence.note_keep_alive(b"Timeout = 5, max=x, other, max=100");
         assert_eq!(persistence.idle_timeout, Some(Duration::from_secs(5)));
-        assert_eq!(
-            (persistence.requests_left, persistence.keep_alive),
-            (Some(100), true)
-        );
+        assert_eq!((persistence.requests_left, persistence.keep_alive), (Some(100), true));
         persistence.note_keep_alive(b"max=0");
         assert!(!persistence.keep_alive);
     }

@@ -44,16 +44,12 @@ impl Client {
             }
             Reading::Head(Some(head)) => {
                 let since = *head.since.get_or_insert(engine.now());
-                watch
-                    .passed(since + limits.head_timeout)
-                    .then_some(Refusal::HeadTooSlow)
+                watch.passed(since + limits.head_timeout).then_some(Refusal::HeadTooSlow)
             }
             Reading::Body(upload) => {
                 let has_length = matches!(upload.decoder, BodyDecoder::Length(_));
                 let is_late =
-                    upload
-                        .clock
-                        .is_too_slow(upload.exchange, has_length, limits, engine, watch);
+                    upload.clock.is_too_slow(upload.exchange, has_length, limits, engine, watch);
                 is_late.then_some(Refusal::BodyTooSlow)
             }
             _ => None,

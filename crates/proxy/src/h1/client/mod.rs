@@ -117,11 +117,7 @@ impl Conversation for Client {
             Reading::Over { more } if self.turns.is_empty() && self.output.is_empty() => {
                 self.unframed &= self.cut;
                 let lingers = more && !self.eof && !self.unframed;
-                Some(if lingers {
-                    Parting::Shutdown
-                } else {
-                    Parting::Close
-                })
+                Some(if lingers { Parting::Shutdown } else { Parting::Close })
             }
             _ => self.review(house, engine, watch),
         }

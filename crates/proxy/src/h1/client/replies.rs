@@ -52,8 +52,7 @@ impl Client {
         };
         self.output.append(head.lines);
         if head.body == BodyLength::Tunnel {
-            self.output
-                .push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
+            self.output.push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
             turn.keep_alive = false;
             self.reading = Reading::Tunnel(turn.exchange);
             return;

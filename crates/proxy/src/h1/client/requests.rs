@@ -53,9 +53,9 @@ impl Client {
             Reading::Head(_) if bytes.is_empty() => Ok((0, false)),
             Reading::Head(_) => self.read_head(bytes, house, engine),
             Reading::Body(_) => self.read_body(bytes, house, engine),
-            Reading::Tunnel(exchange) => engine
-                .request_data(*exchange, bytes)
-                .map(|()| (bytes.len(), false)),
+            Reading::Tunnel(exchange) => {
+                engine.request_data(*exchange, bytes).map(|()| (bytes.len(), false))
+            }
             Reading::Over { more } => {
                 *more |= !bytes.is_empty();
                 Ok((bytes.len(), false))
@@ -84,9 +84,7 @@ impl Client {
             fields: house.slots.take(),
             since: None,
         });
-        let status = head
-            .parser
-            .parse(&house.config.request_rules, bytes, &mut head.fields);
+        let status = head.parser.parse(&house.config.request_rules, bytes, &mut head.fields);
         let Status::Complete(request) = status.map_err(Refusal::Malformed)? else {
             *partial = Some(head);
             return Ok((0, false));
@@ -131,9 +129,7 @@ impl Client {
         let Reading::Body(upload) = &mut self.reading else {
             return Ok((0, false));
         };
-        let decoded = upload
-            .decoder
-            .decode(bytes, &house.config.request_rules, &mut house.slots);
+        let decoded = upload.decoder.decode(bytes, &house.config.request_rules, &mut house.slots);
         let (used, piece) = decoded.map_err(Refusal::Malformed)?;
         upload.clock.note_bytes(used, engine.now());
         match piece {

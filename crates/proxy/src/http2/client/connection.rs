@@ -34,10 +34,7 @@ pub(super) struct Connection {
 
 enum Phase {
     Greeting(Box<Handshake<Duplex>>),
-    Open {
-        h2: Box<h2::server::Connection<Duplex, Bytes>>,
-        farewell: Farewell,
-    },
+    Open { h2: Box<h2::server::Connection<Duplex, Bytes>>, farewell: Farewell },
     Over,
 }
 
@@ -81,18 +78,12 @@ impl Connection {
     pub(super) fn run(&mut self, heard: bool, house: &mut House, engine: &mut Engine) {
         if let Phase::Greeting(handshake) = &mut self.phase {
             self.phase = match Pin::new(handshake).poll(&mut context()) {
-                Poll::Ready(Ok(h2)) => Phase::Open {
-                    h2: Box::new(h2),
-                    farewell: Farewell::Unsaid,
-                },
+                Poll::Ready(Ok(h2)) => Phase::Open { h2: Box::new(h2), farewell: Farewell::Unsaid },
                 Poll::Ready(Err(_)) => Phase::Over,
                 Poll::Pending => return,
             };
         }
-        if let Phase::Open {
-            h2,
-            farewell: farewell @ Farewell::Unsaid,
-        } = &mut self.phase
+        if let Phase::Open { h2, farewell: farewell @ Farewell::Unsaid } = &mut self.phase
             && house.draining
         {
             *farewell = Farewell::Graceful;

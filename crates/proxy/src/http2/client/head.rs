@@ -42,18 +42,12 @@ pub(super) fn begin(
     };
     house.slots.give(fields);
     begun.unwrap_or_else(|refusal| {
-        (
-            engine.begin_refused(session, &lines, refusal),
-            BodyLength::Absent,
-        )
+        (engine.begin_refused(session, &lines, refusal), BodyLength::Absent)
     })
 }
 
 fn write_lines<B>(request: &Request<B>) -> Buffer {
-    let authority = request
-        .uri()
-        .authority()
-        .map(|authority| authority.as_str());
+    let authority = request.uri().authority().map(|authority| authority.as_str());
     let target = match request.uri().path_and_query() {
         _ if request.method() == http::Method::CONNECT => authority.unwrap_or_default(),
         // Anything else could pass for the absolute form, and name another host.

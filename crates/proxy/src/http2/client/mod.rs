@@ -67,9 +67,8 @@ impl Conversation for Client {
         if !mem::take(&mut self.is_spent) {
             // Input that `h2` had put off while it could not write is news too.
             let heard = mem::take(&mut self.heard) || self.has_more;
-            self.has_more = self.duplex.collect(&mut self.output, || {
-                self.connection.run(heard, house, engine)
-            });
+            self.has_more =
+                self.duplex.collect(&mut self.output, || self.connection.run(heard, house, engine));
         }
         &self.output
     }
@@ -98,9 +97,7 @@ impl Conversation for Client {
         } else if self.connection.is_over() {
             return Some(Parting::Shutdown);
         }
-        let Connection {
-            streams, used_at, ..
-        } = &mut self.connection;
+        let Connection { streams, used_at, .. } = &mut self.connection;
         let before = streams.len();
         streams.retain_mut(|stream| stream.review(limits, engine, watch));
         if streams.len() < before {

@@ -128,9 +128,7 @@ impl Stream {
         if self
             .upload
             .take_if(|upload| {
-                upload
-                    .clock
-                    .is_too_slow(exchange, upload.has_length, limits, engine, watch)
+                upload.clock.is_too_slow(exchange, upload.has_length, limits, engine, watch)
             })
             .is_some()
         {
@@ -198,10 +196,7 @@ impl Stream {
             && upload.unreleased > 0
             && engine.demand(self.exchange) != Demand::Full
         {
-            upload
-                .body
-                .flow_control()
-                .release_capacity(mem::take(&mut upload.unreleased))?;
+            upload.body.flow_control().release_capacity(mem::take(&mut upload.unreleased))?;
             moved = true;
         }
         Ok(moved)
@@ -216,11 +211,9 @@ impl Stream {
                 (moved, self.sent_at) = (true, engine.now());
                 engine.note_taken(self.exchange);
             }
-            let part = self.is_hungry().then(|| {
-                self.ahead
-                    .take()
-                    .or_else(|| engine.poll_response(self.exchange))
-            });
+            let part = self
+                .is_hungry()
+                .then(|| self.ahead.take().or_else(|| engine.poll_response(self.exchange)));
             match part.flatten() {
                 None => return Ok(moved),
                 Some(Part::Cut) => {
@@ -235,9 +228,7 @@ impl Stream {
                         .ahead
                         .take_if(|part| matches!(part, Part::End(trailers) if trailers.is_empty()))
                         .is_some();
-                    let stream = self
-                        .responder
-                        .send_response(to_response(&head.lines), is_all)?;
+                    let stream = self.responder.send_response(to_response(&head.lines), is_all)?;
                     self.outlet = Some(Outlet::new(stream, is_all));
                 }
                 Some(Part::Data(data)) => {
@@ -280,9 +271,7 @@ impl Stream {
 /// From a status line and field lines that the proxy has written.
 fn to_response(lines: &[u8]) -> Response<()> {
     let (line, fields) = split_first_line(lines);
-    let status = line
-        .get(9..12)
-        .and_then(|digits| StatusCode::from_bytes(digits).ok());
+    let status = line.get(9..12).and_then(|digits| StatusCode::from_bytes(digits).ok());
     let mut response = Response::new(());
     *response.status_mut() = status.unwrap_or(StatusCode::BAD_GATEWAY);
     *response.headers_mut() = to_map(fields);

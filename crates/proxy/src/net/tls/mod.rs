@@ -128,10 +128,9 @@ impl Tls {
         }
         match (self.stage, &self.end) {
             (Stage::Open, _) => Ok(()),
-            (_, Some(End::Broken(kind, cause))) => Err(io::Error::new(
-                *kind,
-                format!("the TLS handshake failed: {cause}"),
-            )),
+            (_, Some(End::Broken(kind, cause))) => {
+                Err(io::Error::new(*kind, format!("the TLS handshake failed: {cause}")))
+            }
             _ => Err(ErrorKind::WouldBlock.into()),
         }
     }
@@ -203,9 +202,7 @@ impl Tls {
             filled += fits.len();
             self.surplus.extend_from_slice(rest);
         };
-        let mut outcome = self
-            .channel
-            .open(records, &mut self.outbox.pending, deliver);
+        let mut outcome = self.channel.open(records, &mut self.outbox.pending, deliver);
         if self.channel.unfinished().len() > MOST_UNFINISHED {
             outcome = Err(Error::PeerSentOversizedRecord);
         }
@@ -234,11 +231,7 @@ impl Tls {
             // A client that is turned down here must not get the tickets that are waiting.
             subject = (self.channel.peer_subject()).inspect_err(|_| self.outbox.pending.clear())?;
         }
-        let outcome = if self.channel.is_resumed() {
-            Handshake::Resumed
-        } else {
-            Handshake::Full
-        };
+        let outcome = if self.channel.is_resumed() { Handshake::Resumed } else { Handshake::Full };
         self.conclusion = Some(Conclusion { outcome, subject });
         self.stage = Stage::Open;
         if self.is_backed_up() {
@@ -259,10 +252,7 @@ impl Tls {
 
     fn conclude(&mut self, outcome: Handshake) {
         self.stage = Stage::Refused;
-        self.conclusion = Some(Conclusion {
-            outcome,
-            subject: None,
-        });
+        self.conclusion = Some(Conclusion { outcome, subject: None });
     }
 
     /// The connection has ended with no close_notify. Gives the count of plaintext: none.

@@ -52,9 +52,7 @@ impl Wire for Queues {
         let count = bytes.len().min(pipe.room);
         pipe.room -= count;
         pipe.bytes.extend(&bytes[..count]);
-        (count > 0)
-            .then_some(count)
-            .ok_or(ErrorKind::WouldBlock.into())
+        (count > 0).then_some(count).ok_or(ErrorKind::WouldBlock.into())
     }
 
     fn shutdown(&mut self) {
@@ -87,10 +85,7 @@ impl End {
             if !mem::take(&mut self.wire.retrying) && !is_readable {
                 return None;
             }
-            match self
-                .tls
-                .read(&mut self.wire, &mut self.scratch, &mut buffer)
-            {
+            match self.tls.read(&mut self.wire, &mut self.scratch, &mut buffer) {
                 Ok(0) => return Some(Ok(())),
                 Ok(count) => into.extend(&buffer[..count]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -146,14 +141,8 @@ fn whatever_is_reported_written_arrives_however_the_socket_takes_it() {
     for seed in 0..24 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (near, far) = joined([1, 7, 500, usize::MAX][seed as usize % 4]);
-        let (mut writer, mut reader) = if random.bool() {
-            (near, far)
-        } else {
-            (far, near)
-        };
-        let sent: Vec<u8> = (0..random.usize(1..400_000))
-            .map(|n| (n % 251) as u8)
-            .collect();
+        let (mut writer, mut reader) = if random.bool() { (near, far) } else { (far, near) };
+        let sent: Vec<u8> = (0..random.usize(1..400_000)).map(|n| (n % 251) as u8).collect();
         let (mut written, mut offered, mut received) = (0, 0, Vec::new());
         while written < sent.len() {
             let mut size = || 1 << random.usize(..20);
@@ -232,10 +221,7 @@ fn data_is_delivered_before_the_end_that_came_with_it() {
         }
         let mut received = Vec::new();
         let end = near.drain(WINDOW, &mut received).unwrap();
-        assert_eq!(
-            (&received[..], end.is_ok()),
-            (&b"last words"[..], is_orderly)
-        );
+        assert_eq!((&received[..], end.is_ok()), (&b"last words"[..], is_orderly));
     }
 }
 

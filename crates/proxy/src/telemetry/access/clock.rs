@@ -31,19 +31,14 @@ pub(super) struct Stamp {
 
 impl WallClock {
     pub(super) fn new() -> Self {
-        let clock = Self {
-            origin: Instant::now(),
-            micros: AtomicU64::new(0),
-        };
+        let clock = Self { origin: Instant::now(), micros: AtomicU64::new(0) };
         clock.set();
         clock
     }
 
     pub(super) fn set(&self) {
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
-        let at_origin = since_epoch
-            .unwrap_or_default()
-            .saturating_sub(self.origin.elapsed());
+        let at_origin = since_epoch.unwrap_or_default().saturating_sub(self.origin.elapsed());
         self.micros.store(at_origin.as_micros() as u64, Relaxed);
     }
 

@@ -79,11 +79,7 @@ impl Entry {
     }
 
     pub(crate) fn note_seat(&mut self, server: &Rc<str>, now: Instant) {
-        self.attempt = Some(Attempt {
-            server: Rc::clone(server),
-            seated_at: now,
-            timings: None,
-        });
+        self.attempt = Some(Attempt { server: Rc::clone(server), seated_at: now, timings: None });
     }
 
     pub(crate) fn note_answer(&mut self, sent_at: Instant, waited: Duration) {
@@ -101,10 +97,7 @@ impl Entry {
 
     #[inline]
     fn new(texts: [Option<&[u8]>; Text::COUNT], version: Option<Version>) -> Self {
-        let mut entry = Self {
-            version,
-            ..Self::default()
-        };
+        let mut entry = Self { version, ..Self::default() };
         for (index, text) in texts.into_iter().enumerate() {
             match text {
                 Some(text) if text.len() <= LONGEST_TEXT => entry.texts.push(text),

@@ -146,12 +146,7 @@ mod tests {
 
     /// Logs one request whose first line is `text`, and waits until that is in a file.
     fn write(log: &AccessLog, mut outbox: Outbox, text: &str) {
-        let ending = Ending {
-            peer: b"::1",
-            route: None,
-            duration: Duration::ZERO,
-            received: 0,
-        };
+        let ending = Ending { peer: b"::1", route: None, duration: Duration::ZERO, received: 0 };
         outbox.write(&Entry::of_bytes(text.as_bytes()), &ending, Instant::now());
         drop(outbox);
         log.flush(Duration::from_secs(60));

@@ -24,13 +24,7 @@ pub(crate) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(queue: Arc<Queue>, format: AccessFormat) -> Self {
-        Self {
-            queue,
-            format,
-            stamp: Stamp::default(),
-            batch: Batch::default(),
-            due: None,
-        }
+        Self { queue, format, stamp: Stamp::default(), batch: Batch::default(), due: None }
     }
 
     pub(crate) fn write(&mut self, entry: &Entry, ending: &Ending<'_>, now: Instant) {

@@ -88,11 +88,7 @@ impl Queue {
             clock: WallClock::new(),
             tally: Arc::clone(tally),
         });
-        let queue = Self {
-            destination: destination.clone(),
-            batches,
-            desk: Arc::clone(&desk),
-        };
+        let queue = Self { destination: destination.clone(), batches, desk: Arc::clone(&desk) };
         thread::Builder::new()
             .name("access-log".into())
             .spawn(move || desk.work(Writer::for_file(file), &arrivals))?;
@@ -145,10 +141,7 @@ impl Desk {
             if let Some(file) = self.swap_reopened(None) {
                 // It may be the same file, with the same torn line at its end.
                 let torn = writer.torn && file.metadata().is_ok_and(|it| it.len() > 0);
-                writer = Writer {
-                    torn,
-                    ..Writer::for_file(file)
-                };
+                writer = Writer { torn, ..Writer::for_file(file) };
             }
             match arrival {
                 Ok(batch) => self.write(batch, &mut writer, &mut failures),
@@ -192,11 +185,7 @@ impl Desk {
 impl Writer<File> {
     fn for_file(file: File) -> Self {
         let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
-        Self {
-            to: file,
-            piece: if is_regular { usize::MAX } else { PIPE_BUF },
-            torn: false,
-        }
+        Self { to: file, piece: if is_regular { usize::MAX } else { PIPE_BUF }, torn: false }
     }
 }
 
@@ -253,11 +242,7 @@ mod tests {
 
     fn writer(room: usize, piece: usize) -> Writer<Disk> {
         let writes = Vec::new();
-        Writer {
-            to: Disk { room, writes },
-            piece,
-            torn: false,
-        }
+        Writer { to: Disk { room, writes }, piece, torn: false }
     }
 
     #[test]

@@ -49,16 +49,12 @@ pub(super) fn upstreams(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result
 pub(super) fn health(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result {
     type Reading = fn(&Member) -> u64;
     let gauges: [(&str, &str, Reading); 5] = [
-        (
-            "throughline_server_up",
-            "1 unless some worker holds the server to be down.",
-            |member| u64::from(member.server.stats.sum(|stats| &stats.down) == 0),
-        ),
-        (
-            "throughline_server_drained",
-            "1 while an operator has the server drained.",
-            |member| member.drained.into(),
-        ),
+        ("throughline_server_up", "1 unless some worker holds the server to be down.", |member| {
+            u64::from(member.server.stats.sum(|stats| &stats.down) == 0)
+        }),
+        ("throughline_server_drained", "1 while an operator has the server drained.", |member| {
+            member.drained.into()
+        }),
         (
             "throughline_server_misframed",
             "1 if the server has misframed a response, and is no longer pipelined to.",

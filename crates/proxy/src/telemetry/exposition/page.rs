@@ -38,9 +38,7 @@ impl Page<'_> {
         help: &str,
         series: impl IntoIterator<Item = (Labels<'a, N>, impl EncodeGaugeValue)>,
     ) -> fmt::Result {
-        self.metric(name, help, MetricType::Gauge, series, |to, value| {
-            to.encode_gauge(&value)
-        })
+        self.metric(name, help, MetricType::Gauge, series, |to, value| to.encode_gauge(&value))
     }
 
     pub(super) fn histograms<'a, const N: usize>(
@@ -74,9 +72,6 @@ impl Page<'_> {
 
 impl From<Distribution> for Buckets {
     fn from(durations: Distribution) -> Self {
-        Self {
-            counts: durations.coarse_buckets(),
-            sum: durations.seconds(),
-        }
+        Self { counts: durations.coarse_buckets(), sum: durations.seconds() }
     }
 }

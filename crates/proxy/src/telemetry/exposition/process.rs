@@ -55,10 +55,7 @@ pub(super) fn proxy(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result {
     page.counters(
         "throughline_reloads",
         "Attempts to reload the configuration.",
-        [
-            ([("result", "success")], reloads.successes),
-            ([("result", "failure")], reloads.failures),
-        ],
+        [([("result", "success")], reloads.successes), ([("result", "failure")], reloads.failures)],
     )?;
     page.gauges(
         "throughline_last_reload_successful",
@@ -109,11 +106,7 @@ pub(super) fn resources(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result
             "Memory in use.",
             field(24).map(|pages| pages * page_size() as u64),
         ),
-        (
-            "process_virtual_memory_bytes",
-            "Address space in use.",
-            field(23),
-        ),
+        ("process_virtual_memory_bytes", "Address space in use.", field(23)),
         (
             "process_open_fds",
             "Open file descriptors.",

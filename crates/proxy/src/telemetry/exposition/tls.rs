@@ -25,9 +25,8 @@ pub(super) fn handshakes(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Resul
 
 pub(super) fn certificates(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result {
     let identities = snapshot.config.identities().into_iter();
-    let ends: Vec<_> = identities
-        .map(|own| (own.file().to_string_lossy(), unix_seconds(own.expiry())))
-        .collect();
+    let ends: Vec<_> =
+        identities.map(|own| (own.file().to_string_lossy(), unix_seconds(own.expiry()))).collect();
     page.gauges(
         "throughline_tls_certificate_expiry_timestamp_seconds",
         "When a certificate that the proxy shows expires, since the Unix epoch.",
