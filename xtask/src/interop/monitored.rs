@@ -9,6 +9,7 @@ use anyhow::{Result, anyhow};
 use super::Lab;
 use super::backend::NGINX;
 use super::exchange::file;
+use crate::certificate::Certificate;
 use crate::http::{Connection, request};
 use crate::servers::throughline::Proxy;
 use crate::servers::{Site, free_address};
@@ -33,12 +34,17 @@ pub(super) fn with_traffic<T>(
         go: go.address.to_string(),
         dead: free_address()?.to_string(),
     };
+    // Some metrics exist only where there is a certificate.
+    let certificate = Certificate::new(1)?;
     let settings = format!(
         "max_connections = 2
          [upstream.api]\nservers = [{:?}, {:?}]
          [[route]]\nname = 'api'\nprefix = '/app'\nupstream = 'api'
-         [[route]]\nname = 'site'\nupstream = 'app'",
-        fleet.go, fleet.dead
+         [[route]]\nname = 'site'\nupstream = 'app'
+         [[listener]]\naddress = '127.0.0.1:0'\n{}",
+        fleet.go,
+        fleet.dead,
+        certificate.setting()
     );
     lab.with_proxy(&[&fleet.nginx], &[&settings], |proxy| {
         let stop = AtomicBool::new(false);
