@@ -227,6 +227,6 @@ fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
 
 fn log(throttle: &mut Throttle, now: Instant, what: &str, cause: &io::Error) {
     if let Some(suppressed) = throttle.admit(now) {
-        warn!(%cause, suppressed = Some(suppressed).filter(|&count| count > 0), "{what}");
+        warn!(%cause, suppressed, "{what}");
     }
 }

@@ -143,7 +143,6 @@ impl Lobby {
             Outcome::Failed(cause) => {
                 worker.count_refusal(Refusal::ProxyHeader);
                 if let Some(suppressed) = self.log.admit(worker.now()) {
-                    let suppressed = Some(suppressed).filter(|&count| count > 0);
                     warn!(peer = %arrival.peer, %cause, suppressed, "closing a connection from `proxy_protocol_from`");
                 }
             }

@@ -26,7 +26,6 @@ impl Panics {
     pub(crate) fn report(&mut self, payload: &(dyn Any + Send), now: Instant, closing: &str) {
         self.lifecycle.note_panic(self.worker);
         if let Some(suppressed) = self.log.admit(now) {
-            let suppressed = Some(suppressed).filter(|&count| count > 0);
             let text = payload.downcast_ref::<String>().map(String::as_str);
             let cause = text.or_else(|| payload.downcast_ref().copied());
             error!(

@@ -106,7 +106,6 @@ impl Engine {
     pub(in crate::engine) fn log_fault(&mut self, id: PoolId, what: &str, cause: &dyn Display) {
         let pool = &mut self.pools[id];
         if let Some(suppressed) = pool.log.admit(self.now) {
-            let suppressed = Some(suppressed).filter(|&count| count > 0);
             warn!(upstream = pool.settings.name, server = pool.server.label, %cause, suppressed, "{what}");
         }
     }

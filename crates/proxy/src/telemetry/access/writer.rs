@@ -161,7 +161,6 @@ impl Desk {
         if let Err(cause) = writer.write(&mut rest)
             && let Some(suppressed) = failures.admit(Instant::now())
         {
-            let suppressed = Some(suppressed).filter(|&count| count > 0);
             warn!(%cause, suppressed, "cannot write the access log; dropping lines");
         }
         let lost = rest.iter().filter(|&&byte| byte == b'\n').count() as u64;
