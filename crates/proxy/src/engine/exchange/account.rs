@@ -3,10 +3,9 @@
 use std::mem;
 use std::time::Instant;
 
-use super::{Exchange, ExchangeId, Place};
+use super::{Exchange, ExchangeId, Place, client_address};
 use crate::engine::Engine;
 use crate::engine::pool::PoolId;
-use crate::engine::upstream::client_address;
 use crate::message::{Refusal, RequestHead};
 use crate::store::SideTable;
 use crate::telemetry::{Departure, Ending, Entry, Failure, Outbox, Phase, Resend};
@@ -30,7 +29,7 @@ impl Engine {
             let mut entry = Entry::of_request(head, request_id);
             let session = &self.sessions[self.exchanges[id].session];
             if session.trusted {
-                let client = client_address(head, session);
+                let client = client_address(session, head);
                 entry.client = (client != session.peer).then_some(client);
             }
             self.journal.entries.insert(id, entry);

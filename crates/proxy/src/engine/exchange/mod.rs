@@ -1,6 +1,7 @@
 //! One request and its response, from the head's arrival to the last byte's departure.
 
 mod account;
+mod client;
 mod delivery;
 mod forward;
 mod intake;
@@ -12,6 +13,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub(super) use account::Journal;
+pub(super) use client::client_address;
 pub(crate) use intake::Demand;
 pub(super) use request::{Request, Sharing};
 

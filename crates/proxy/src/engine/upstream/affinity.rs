@@ -3,11 +3,11 @@
 use std::net::IpAddr;
 
 use throughline_lb::hash_key;
-use throughline_parser::{Known, tokens};
 
 use super::Upstream;
 use crate::config::{Balance, HashKey};
 use crate::engine::Session;
+use crate::engine::exchange::client_address;
 use crate::engine::pool::{Pool, PoolId};
 use crate::message::{Buffer, RequestHead};
 use crate::store::Slab;
@@ -65,25 +65,9 @@ fn hash(key: &HashKey, head: &RequestHead<'_>, target: &[u8], session: &Session)
         HashKey::Path => target.split(|&byte| byte == b'?').next().map(hash_key),
         HashKey::Header(name) => head.value_of(name.as_bytes()).map(hash_key),
         HashKey::Cookie(name) => head.cookie(name.as_bytes()).map(hash_key),
-        HashKey::Client => Some(match client_address(head, session) {
+        HashKey::Client => Some(match client_address(session, head) {
             IpAddr::V4(address) => hash_key(&address.octets()),
             IpAddr::V6(address) => hash_key(&address.octets()),
         }),
     }
-}
-
-/// The nearest address on the request's way that is not a trusted proxy's.
-pub(in crate::engine) fn client_address(head: &RequestHead<'_>, session: &Session) -> IpAddr {
-    let is_trusted = |address: &IpAddr| {
-        session.listener.trusted_proxies.iter().any(|network| network.contains(address))
-    };
-    let mut earlier = head.values(Known::XForwardedFor).flat_map(tokens).rev();
-    let mut nearest = session.peer;
-    while is_trusted(&nearest)
-        && let Some(address) =
-            earlier.next().and_then(|text| str::from_utf8(text).ok()?.parse::<IpAddr>().ok())
-    {
-        nearest = address.to_canonical();
-    }
-    nearest
 }
