@@ -6,7 +6,7 @@ mod containment;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub(crate) use containment::Panics;
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
 use crate::front::{Clients, Parting};
-use crate::message::{Refusal, WINDOW};
+use crate::message::{Output, PIECES, Refusal, WINDOW};
 use crate::snapshot::{Server, Snapshot};
 use crate::telemetry::Departure;
 
@@ -45,6 +45,8 @@ pub(crate) trait Network {
     fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize>;
     /// What a write leaves behind must begin the next one: TLS may have taken its first byte.
     fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize>;
+    /// A write of `pieces` as if they were joined.
+    fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
     /// Whether the last write left bytes behind.
     fn is_backed_up(&mut self, peer: Peer) -> bool;
     /// The subject of a client's certificate, once, after the read that has verified it.
@@ -228,8 +230,8 @@ impl<N: Network> Worker<N> {
                 break;
             }
             #[cfg(test)]
-            tests::before_write(output);
-            match self.network.write(peer, output) {
+            tests::before_write(output.as_slice().unwrap_or_default());
+            match write(&mut self.network, peer, output) {
                 Ok(count) => {
                     self.clients.handle_written(session, count, &mut self.engine);
                     if count < length {
@@ -320,5 +322,13 @@ impl<N: Network> Worker<N> {
             }
             Command::Hand { to, handover, socket_of } => self.network.hand(to, handover, socket_of),
         }
+    }
+}
+
+#[inline]
+fn write(network: &mut impl Network, peer: Peer, output: &Output) -> io::Result<usize> {
+    match output.as_slice() {
+        Some(bytes) => network.write(peer, bytes),
+        None => network.write_vectored(peer, output.gather(&mut [IoSlice::new(&[]); PIECES])),
     }
 }

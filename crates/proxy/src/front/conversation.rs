@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::h1::FieldSlots;
+use crate::message::Output;
 use crate::store::Watch;
 use crate::telemetry::Departure;
 
@@ -23,7 +24,7 @@ pub(crate) trait Conversation {
     fn handle_read(&mut self, bytes: &[u8], house: &mut House, engine: &mut Engine);
 
     /// Moves on as far as it can, and gives the bytes that are to be written.
-    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &[u8];
+    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &Output;
 
     fn handle_written(&mut self, count: usize, engine: &mut Engine);
 
@@ -85,8 +86,8 @@ impl Conversation for Linger {
         self.eof = bytes.is_empty();
     }
 
-    fn poll_output(&mut self, _: &mut House, _: &mut Engine) -> &[u8] {
-        &[]
+    fn poll_output(&mut self, _: &mut House, _: &mut Engine) -> &Output {
+        Output::NONE
     }
 
     fn handle_written(&mut self, _: usize, _: &mut Engine) {}

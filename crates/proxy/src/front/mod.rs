@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::engine::{Engine, Session, SessionId};
 use crate::h1::{self, FieldSlots};
 use crate::http2;
-use crate::message::Refusal;
+use crate::message::{Output, Refusal};
 use crate::store::{Alarms, SideTable, Watch};
 use crate::telemetry::Departure;
 
@@ -128,10 +128,10 @@ impl Clients {
     }
 
     #[inline]
-    pub(crate) fn poll_output(&mut self, session: SessionId, engine: &mut Engine) -> &[u8] {
+    pub(crate) fn poll_output(&mut self, session: SessionId, engine: &mut Engine) -> &Output {
         self.table
             .get_mut(session)
-            .map_or(&[], |client| client.talk().poll_output(&mut self.house, engine))
+            .map_or(Output::NONE, |client| client.talk().poll_output(&mut self.house, engine))
     }
 
     #[inline]

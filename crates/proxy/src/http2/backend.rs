@@ -136,7 +136,7 @@ impl Call {
     }
 
     pub(crate) fn load_body(&mut self, data: &[u8], end: Option<Buffer>) {
-        self.upload.load(data, end);
+        self.upload.load(Bytes::copy_from_slice(data), end);
     }
 
     /// Says whether any of the body went. If the server has stopped it, its response tells why.

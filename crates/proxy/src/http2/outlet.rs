@@ -29,8 +29,8 @@ impl Outlet {
         self.finished
     }
 
-    pub(super) fn load(&mut self, data: &[u8], end: Option<Buffer>) {
-        self.waiting = Bytes::copy_from_slice(data);
+    pub(super) fn load(&mut self, data: Bytes, end: Option<Buffer>) {
+        self.waiting = data;
         self.end = end;
     }
 

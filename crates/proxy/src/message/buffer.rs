@@ -26,6 +26,10 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
+    pub(crate) const fn new() -> Self {
+        Self { bytes: Vec::new(), start: 0 }
+    }
+
     /// The memory that this thread's buffers hold.
     #[cfg(test)]
     pub(crate) fn bytes_in_use() -> usize {

@@ -3,6 +3,7 @@
 mod buffer;
 mod fields;
 mod head;
+mod output;
 mod refusal;
 mod response;
 
@@ -12,6 +13,7 @@ pub(crate) use fields::{
     imitates_ours, is_x_forwarded, names_event_stream, reads_as, write_trailers,
 };
 pub(crate) use head::{BodyLength, RequestHead, Version};
+pub(crate) use output::{Output, PIECES};
 pub(crate) use refusal::Refusal;
 pub(crate) use response::{Part, Response, ResponseHead, reason_phrase};
 

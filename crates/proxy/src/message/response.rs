@@ -2,9 +2,14 @@
 
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use httpdate::HttpDate;
 
-use super::{BodyLength, Buffer, Refusal};
+use super::{BodyLength, Buffer, Refusal, WINDOW};
+
+/// A shared body is given out this much at a time, so that what is counted as sent stays near what
+/// has been.
+const SHARED_STEP: usize = 8 * WINDOW;
 
 /// The head of a final response, with nothing left in it that belongs to one connection.
 pub(crate) struct ResponseHead {
@@ -28,10 +33,24 @@ pub(crate) enum Part {
     /// Once this is taken, the request is never sent again.
     Head(ResponseHead),
     Data(Buffer),
+    /// Bytes of a body that others may be sending too.
+    Shared(Bytes),
     /// The body is whole. These are the trailer lines.
     End(Buffer),
     /// The body will never be whole, and the client must be able to tell.
     Cut,
+}
+
+impl Part {
+    /// How many bytes of the body it carries.
+    #[inline]
+    pub(crate) fn body_len(&self) -> usize {
+        match self {
+            Self::Data(data) => data.len(),
+            Self::Shared(data) => data.len(),
+            Self::Interim(_) | Self::Head(_) | Self::End(_) | Self::Cut => 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,12 +64,24 @@ enum Progress {
     Cut,
 }
 
+enum Body {
+    Own(Buffer),
+    /// Never empty.
+    Shared(Bytes),
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self::Own(Buffer::new())
+    }
+}
+
 /// What has come of a response and has not yet been taken by the client's side.
 #[derive(Default)]
 pub(crate) struct Response {
     interim: Buffer,
     head: Option<ResponseHead>,
-    body: Buffer,
+    body: Body,
     trailers: Buffer,
     progress: Progress,
     committed: bool,
@@ -75,7 +106,16 @@ impl Response {
     }
 
     pub(crate) fn push(&mut self, data: &[u8]) {
-        self.body.push(data);
+        match &mut self.body {
+            Body::Own(body) => body.push(data),
+            Body::Shared(_) => debug_assert!(false, "a shared body is a whole one"),
+        }
+    }
+
+    /// Makes `body` the whole body. It is not copied, and does not count as buffered.
+    #[allow(dead_code, reason = "the cache is about to use it")]
+    pub(crate) fn share(&mut self, body: Bytes) {
+        self.body = if body.is_empty() { Body::default() } else { Body::Shared(body) };
     }
 
     /// Marks the body whole, and gives the place for its trailer lines.
@@ -87,7 +127,7 @@ impl Response {
     /// Forgets the final response. If its head has been taken, what follows is a cut.
     pub(crate) fn retract(&mut self) {
         self.head = None;
-        self.body.clear();
+        self.body = Body::default();
         self.trailers.clear();
         self.progress = if self.committed { Progress::Cut } else { Progress::Awaited };
     }
@@ -124,7 +164,7 @@ impl Response {
         let announced = if head_only { BodyLength::Absent } else { BodyLength::Known(length) };
         self.begin(ResponseHead { status, lines, body: announced }, false);
         if !head_only {
-            self.body.push_all(body);
+            body.iter().for_each(|piece| self.push(piece));
         }
         self.finish();
     }
@@ -141,8 +181,18 @@ impl Response {
             self.committed = true;
             return Some(Part::Head(head));
         }
+        match &mut self.body {
+            Body::Own(body) if body.is_empty() => {}
+            Body::Own(body) => return Some(Part::Data(body.take())),
+            Body::Shared(body) => {
+                let step = body.split_to(body.len().min(SHARED_STEP));
+                if body.is_empty() {
+                    self.body = Body::default();
+                }
+                return Some(Part::Shared(step));
+            }
+        }
         match self.progress {
-            _ if !self.body.is_empty() => Some(Part::Data(self.body.take())),
             Progress::Whole => Some(Part::End(self.trailers.take())),
             Progress::Cut => Some(Part::Cut),
             _ => None,
@@ -164,7 +214,11 @@ impl Response {
 
     pub(crate) fn buffered(&self) -> usize {
         let head = self.head.as_ref().map_or(0, |head| head.lines.len());
-        self.interim.len() + head + self.body.len() + self.trailers.len()
+        let body = match &self.body {
+            Body::Own(body) => body.len(),
+            Body::Shared(_) => 0,
+        };
+        self.interim.len() + head + body + self.trailers.len()
     }
 }
 

@@ -14,6 +14,7 @@ mod sockets;
 mod sys;
 mod thread;
 mod tls;
+mod vectored;
 
 pub(crate) use accept::{Capacity, Post};
 pub(crate) use bind::{Binding, Provenance};

@@ -5,6 +5,8 @@ use std::mem;
 use std::net::Shutdown;
 use std::task::{Context, Poll, Waker};
 
+use socket2::Socket;
+
 use super::sys::Watched;
 use super::tls::Wire;
 
@@ -41,6 +43,30 @@ impl Raw {
         }
     }
 
+    /// Makes a `call` that offers the socket `length` bytes.
+    #[inline]
+    pub(super) fn transmit(
+        &mut self,
+        length: usize,
+        call: impl FnOnce(&Socket) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        self.backed_up = true;
+        let mut context = Context::from_waker(&self.waker);
+        let Poll::Ready(mut ready) = self.socket.poll_write_ready(&mut context)? else {
+            return Err(ErrorKind::WouldBlock.into());
+        };
+        let outcome = call(ready.get_inner());
+        match &outcome {
+            Ok(count) if *count == length => self.backed_up = false,
+            Err(error) if error.kind() != ErrorKind::WouldBlock => self.backed_up = false,
+            _ => {
+                ready.clear_ready();
+                self.await_writable();
+            }
+        }
+        outcome
+    }
+
     /// Has the bell rung once there is something to read.
     #[inline]
     fn await_readable(&mut self) {
@@ -72,21 +98,7 @@ impl Wire for Raw {
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.backed_up = true;
-        let mut context = Context::from_waker(&self.waker);
-        let Poll::Ready(mut ready) = self.socket.poll_write_ready(&mut context)? else {
-            return Err(ErrorKind::WouldBlock.into());
-        };
-        let outcome = ready.get_inner().write(bytes);
-        match &outcome {
-            Ok(count) if *count == bytes.len() => self.backed_up = false,
-            Err(error) if error.kind() != ErrorKind::WouldBlock => self.backed_up = false,
-            _ => {
-                ready.clear_ready();
-                self.await_writable();
-            }
-        }
-        outcome
+        self.transmit(bytes.len(), |mut socket| socket.write(bytes))
     }
 
     fn shutdown(&mut self) {

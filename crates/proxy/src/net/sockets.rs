@@ -1,6 +1,6 @@
 //! A worker's client and backend sockets, plain or under TLS.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IoSlice, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use super::bell::{Bell, Ring};
 use super::raw::Raw;
 use super::sys::Watched;
 use super::tls::{Conclusion, Scratch, Tls, Wire};
-use super::{Letter, Mailbox};
+use super::{Letter, Mailbox, vectored};
 use crate::config::{Listener, Protocol};
 use crate::engine::{Handover, Link, LinkId, Session, SessionId};
 use crate::snapshot::{Address, Server};
@@ -203,6 +203,14 @@ impl Network for Sockets {
         match tls {
             None => raw.write(bytes),
             Some(tls) => tls.write(raw, &mut self.scratch, bytes),
+        }
+    }
+
+    fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        let Entry { raw, tls, .. } = self.entries.get(peer)?;
+        match tls {
+            None => vectored::write_plain(raw, pieces),
+            Some(tls) => vectored::write_encrypted(tls, raw, &mut self.scratch, pieces),
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem;
 use std::rc::Rc;
 use std::time::Instant;
@@ -200,6 +200,10 @@ impl Network for Sockets {
         entry.backed_up = count < bytes.len();
         entry.awaits_writable |= entry.backed_up;
         if count == 0 { Err(ErrorKind::WouldBlock.into()) } else { Ok(count) }
+    }
+
+    fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.write(peer, &pieces.iter().map(|piece| &**piece).collect::<Vec<_>>().concat())
     }
 
     fn is_backed_up(&mut self, peer: Peer) -> bool {

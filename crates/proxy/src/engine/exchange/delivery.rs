@@ -25,10 +25,10 @@ impl Engine {
                     entry.status = Some(head.status);
                 }
             }
-            Part::Data(data) => {
-                exchange.terms.stats.sent.add(data.len() as u64);
+            Part::Data(_) | Part::Shared(_) => {
+                exchange.terms.stats.sent.add(part.body_len() as u64);
                 if let Some(entry) = entry {
-                    entry.sent += data.len() as u64;
+                    entry.sent += part.body_len() as u64;
                 }
             }
             Part::End(_) | Part::Cut => {

@@ -13,7 +13,7 @@ use super::Encoding;
 use super::body::BodyDecoder;
 use crate::engine::{Demand, Engine, ExchangeId, SessionId};
 use crate::front::{Conversation, House, Parting, UploadClock};
-use crate::message::{Buffer, Refusal};
+use crate::message::{Buffer, Output, Refusal};
 use crate::store::Watch;
 use crate::telemetry::Departure;
 
@@ -25,7 +25,7 @@ const READ_AHEAD: usize = 16 * 1024;
 pub(crate) struct Client {
     session: SessionId,
     input: Buffer,
-    output: Buffer,
+    output: Output,
     reading: Reading,
     /// The requests that have not been answered in full, oldest first.
     turns: VecDeque<Turn>,
@@ -93,7 +93,7 @@ impl Conversation for Client {
         self.take_in(bytes, house, engine);
     }
 
-    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &[u8] {
+    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &Output {
         // A finished response may let a waiting request begin, and that may be answered at once.
         while self.pull_responses(house, engine) && (self.eof || !self.input.is_empty()) {
             self.take_in(&[], house, engine);
@@ -140,7 +140,7 @@ impl Client {
         let mut client = Self {
             session,
             input: Buffer::default(),
-            output: Buffer::default(),
+            output: Output::default(),
             reading: Reading::Head(None),
             turns: VecDeque::new(),
             eof: false,

@@ -6,7 +6,7 @@ use super::{Client, House, Reading};
 use crate::engine::Engine;
 use crate::front::Conversation;
 use crate::h1::Encoding;
-use crate::message::{BodyLength, Part, ResponseHead, WINDOW};
+use crate::message::{BodyLength, Part, ResponseHead};
 use crate::telemetry::Departure;
 
 impl Client {
@@ -15,7 +15,7 @@ impl Client {
     #[inline]
     pub(super) fn pull_responses(&mut self, house: &House, engine: &mut Engine) -> bool {
         let mut freed = false;
-        while self.output.len() < WINDOW
+        while self.output.has_room()
             && let Some(turn) = self.turns.front()
             && let Some(part) = engine.poll_response(turn.exchange)
         {
@@ -29,9 +29,11 @@ impl Client {
                     self.write_head(head, house);
                 }
                 Part::Data(data) if turn.encoding == Encoding::Plain => self.output.append(data),
-                Part::Data(data) => turn.encoding.write(&data, &mut self.output),
+                Part::Data(data) => turn.encoding.write(&data, self.output.tail()),
+                Part::Shared(data) if turn.encoding == Encoding::Plain => self.output.share(data),
+                Part::Shared(data) => turn.encoding.write(&data, self.output.tail()),
                 Part::End(trailers) => {
-                    turn.encoding.end_body(&trailers, &mut self.output);
+                    turn.encoding.end_body(&trailers, self.output.tail());
                     self.end_turn(engine);
                     freed = true;
                 }
@@ -50,9 +52,9 @@ impl Client {
         let Some(turn) = self.turns.front_mut() else {
             return;
         };
-        self.output.append(head.lines);
+        self.output.tail().append(head.lines);
         if head.body == BodyLength::Tunnel {
-            self.output.push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
+            self.output.tail().push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n");
             turn.keep_alive = false;
             self.reading = Reading::Tunnel(turn.exchange);
             return;
@@ -72,11 +74,11 @@ impl Client {
             };
         turn.keep_alive &= !ends_here && !self.unframed;
         match (turn.keep_alive, turn.version) {
-            (false, _) => self.output.push(b"Connection: close\r\n"),
-            (true, Version::Http10) => self.output.push(b"Connection: keep-alive\r\n"),
+            (false, _) => self.output.tail().push(b"Connection: close\r\n"),
+            (true, Version::Http10) => self.output.tail().push(b"Connection: keep-alive\r\n"),
             (true, Version::Http11) => {}
         }
-        turn.encoding.end_head(&mut self.output);
+        turn.encoding.end_head(self.output.tail());
     }
 
     fn end_turn(&mut self, engine: &mut Engine) {

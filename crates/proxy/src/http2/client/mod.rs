@@ -13,7 +13,7 @@ use h2::Reason;
 use super::duplex::Duplex;
 use crate::engine::{Engine, SessionId};
 use crate::front::{Conversation, House, Parting};
-use crate::message::Buffer;
+use crate::message::Output;
 use crate::store::Watch;
 use crate::telemetry::Departure;
 
@@ -21,7 +21,7 @@ pub(crate) struct Client {
     session: SessionId,
     connection: Connection,
     duplex: Duplex,
-    output: Buffer,
+    output: Output,
     /// Frames have come since the connection last ran.
     heard: bool,
     /// When it last ran, it had more to write than there was room for.
@@ -41,7 +41,7 @@ impl Client {
             session,
             connection: Connection::new(session, duplex.clone(), house, now),
             duplex,
-            output: Buffer::default(),
+            output: Output::default(),
             heard: false,
             has_more: false,
             is_spent: false,
@@ -63,12 +63,13 @@ impl Conversation for Client {
         self.duplex.push_input(bytes);
     }
 
-    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &[u8] {
+    fn poll_output(&mut self, house: &mut House, engine: &mut Engine) -> &Output {
         if !mem::take(&mut self.is_spent) {
             // Input that `h2` had put off while it could not write is news too.
             let heard = mem::take(&mut self.heard) || self.has_more;
-            self.has_more =
-                self.duplex.collect(&mut self.output, || self.connection.run(heard, house, engine));
+            self.has_more = self
+                .duplex
+                .collect(self.output.tail(), || self.connection.run(heard, house, engine));
         }
         &self.output
     }

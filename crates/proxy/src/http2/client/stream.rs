@@ -231,23 +231,26 @@ impl Stream {
                     let stream = self.responder.send_response(to_response(&head.lines), is_all)?;
                     self.outlet = Some(Outlet::new(stream, is_all));
                 }
-                Some(Part::Data(data)) => {
-                    let end = match engine.poll_response(self.exchange) {
-                        Some(Part::End(trailers)) => Some(trailers),
-                        other => {
-                            self.ahead = other;
-                            None
-                        }
-                    };
-                    self.load(&data, end);
-                }
-                Some(Part::End(trailers)) => self.load(&[], Some(trailers)),
+                Some(Part::Data(data)) => self.load_data(Bytes::copy_from_slice(&data), engine),
+                Some(Part::Shared(data)) => self.load_data(data, engine),
+                Some(Part::End(trailers)) => self.load(Bytes::new(), Some(trailers)),
             }
             (moved, self.sent_at) = (true, engine.now());
         }
     }
 
-    fn load(&mut self, data: &[u8], end: Option<Buffer>) {
+    fn load_data(&mut self, data: Bytes, engine: &mut Engine) {
+        let end = match engine.poll_response(self.exchange) {
+            Some(Part::End(trailers)) => Some(trailers),
+            other => {
+                self.ahead = other;
+                None
+            }
+        };
+        self.load(data, end);
+    }
+
+    fn load(&mut self, data: Bytes, end: Option<Buffer>) {
         if let Some(outlet) = &mut self.outlet {
             outlet.load(data, end);
         }

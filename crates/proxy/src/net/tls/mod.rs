@@ -13,7 +13,8 @@ use tracing::debug;
 use crate::message::WINDOW;
 use crate::telemetry::Handshake;
 use crate::tls::Channel;
-use sending::{Outbox, PIECE};
+use sending::Outbox;
+pub(super) use sending::PIECE;
 
 /// The longest handshake message that rustls takes, spread over records, and one record more.
 const MOST_UNFINISHED: usize = WINDOW + 32 * 1024;

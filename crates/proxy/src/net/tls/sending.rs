@@ -13,7 +13,7 @@ use crate::message::WINDOW;
 
 /// The most plaintext that is encrypted at once. It holds what one read from a backend gives, with
 /// a head, so that this too leaves in one write.
-pub(super) const PIECE: usize = 2 * WINDOW + 8 * 1024;
+pub(in crate::net) const PIECE: usize = 2 * WINDOW + 8 * 1024;
 
 #[derive(Default)]
 pub(super) struct Outbox {

@@ -1,0 +1,199 @@
+//! What waits to be written to a socket: bytes of its own, and between them bodies that stay
+//! where they are.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::IoSlice;
+
+use bytes::Bytes;
+
+use super::{Buffer, WINDOW};
+
+/// The most pieces in one write.
+pub(crate) const PIECES: usize = 64;
+/// A shared body no longer than a head goes with its head: copying it costs less than a piece.
+const TINY: usize = 512;
+/// Bytes of the connection's own are moved and not copied from this many up.
+const BULKY: usize = 8 * 1024;
+/// How many empty chains a thread keeps for reuse.
+const SPARE_CHAINS: usize = 64;
+
+thread_local! {
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    static SPARE: RefCell<Vec<Box<Chain>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A queue of bytes. An empty one holds no memory.
+#[derive(Default)]
+pub(crate) struct Output {
+    /// What goes before `tail`. It is never present and empty.
+    chain: Option<Box<Chain>>,
+    tail: Buffer,
+}
+
+#[derive(Default)]
+struct Chain {
+    pieces: VecDeque<Piece>,
+    len: usize,
+}
+
+enum Piece {
+    Own(Buffer),
+    Shared(Bytes),
+}
+
+impl Output {
+    pub(crate) const NONE: &Self = &Self { chain: None, tail: Buffer::new() };
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.tail.len() + self.chain.as_ref().map_or(0, |chain| chain.len)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tail.is_empty() && self.chain.is_none()
+    }
+
+    /// Whether one more part of a message may be added, and still leave in the same write.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        match &self.chain {
+            None => self.tail.len() < WINDOW,
+            Some(chain) => self.len() < WINDOW && chain.pieces.len() + 3 <= PIECES,
+        }
+    }
+
+    /// Where bytes are added.
+    #[inline]
+    pub(crate) fn tail(&mut self) -> &mut Buffer {
+        &mut self.tail
+    }
+
+    #[inline]
+    pub(crate) fn append(&mut self, bytes: Buffer) {
+        if bytes.len() < BULKY || self.is_empty() {
+            self.tail.append(bytes);
+        } else {
+            self.link(Piece::Own(bytes));
+        }
+    }
+
+    pub(crate) fn share(&mut self, bytes: Bytes) {
+        if bytes.len() <= TINY {
+            self.tail.push(&bytes);
+        } else {
+            self.link(Piece::Shared(bytes));
+        }
+    }
+
+    /// All of it, if it lies in one place, as is usual.
+    #[inline]
+    pub(crate) fn as_slice(&self) -> Option<&[u8]> {
+        self.chain.is_none().then_some(&self.tail)
+    }
+
+    /// Fills `slices` from the front, and gives those that were filled.
+    pub(crate) fn gather<'a, 's>(&'a self, slices: &'s mut [IoSlice<'a>]) -> &'s [IoSlice<'a>] {
+        let chained = self.chain.iter().flat_map(|chain| &chain.pieces).map(Piece::bytes);
+        let pieces = chained.chain([&*self.tail]).filter(|bytes| !bytes.is_empty());
+        let count = slices
+            .iter_mut()
+            .zip(pieces)
+            .map(|(slice, bytes)| *slice = IoSlice::new(bytes))
+            .count();
+        &slices[..count]
+    }
+
+    /// Drops the first `count` bytes.
+    #[inline]
+    pub(crate) fn consume(&mut self, mut count: usize) {
+        if let Some(chain) = &mut self.chain {
+            count = chain.consume(count);
+            if let Some(chain) = self.chain.take_if(|chain| chain.pieces.is_empty()) {
+                SPARE.with_borrow_mut(|spare| {
+                    if spare.len() < SPARE_CHAINS {
+                        spare.push(chain);
+                    }
+                });
+            }
+        }
+        self.tail.consume(count);
+    }
+
+    fn link(&mut self, piece: Piece) {
+        let chain =
+            self.chain.get_or_insert_with(|| SPARE.with_borrow_mut(Vec::pop).unwrap_or_default());
+        chain.len += self.tail.len() + piece.bytes().len();
+        if !self.tail.is_empty() {
+            chain.pieces.push_back(Piece::Own(self.tail.take()));
+        }
+        chain.pieces.push_back(piece);
+    }
+}
+
+impl Chain {
+    /// Drops up to `count` bytes, and says how many of them it did not have.
+    fn consume(&mut self, mut count: usize) -> usize {
+        self.len = self.len.saturating_sub(count);
+        while let Some(piece) = self.pieces.front_mut() {
+            let Some(beyond) = count.checked_sub(piece.bytes().len()) else {
+                match piece {
+                    Piece::Own(bytes) => bytes.consume(count),
+                    Piece::Shared(bytes) => bytes::Buf::advance(bytes, count),
+                }
+                return 0;
+            };
+            count = beyond;
+            self.pieces.pop_front();
+        }
+        count
+    }
+}
+
+impl Piece {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn behaves_as_a_queue_that_one_write_can_take() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let (mut output, mut model) = (Output::default(), Vec::new());
+        for _ in 0..300 {
+            while output.has_room() && random.u32(..40) > 0 {
+                let fresh = vec![random.u8(..); random.usize(..1 << 14) >> random.u32(..6)];
+                model.extend_from_slice(&fresh);
+                let mut own = Buffer::default();
+                own.push(&fresh);
+                if random.bool() { output.append(own) } else { output.share(fresh.into()) }
+            }
+            let mut slices = [IoSlice::new(&[]); PIECES];
+            let seen: Vec<&[u8]> = output.gather(&mut slices).iter().map(|it| &**it).collect();
+            assert!(seen.concat() == model);
+            let count = random.usize(..2 * WINDOW).min(model.len());
+            output.consume(count);
+            model.drain(..count);
+            assert_eq!((output.len(), output.is_empty()), (model.len(), model.is_empty()));
+        }
+    }
+
+    #[test]
+    fn a_shared_body_is_written_from_where_it_lies() {
+        let body = Bytes::from(vec![7; 4096]);
+        let mut output = Output::default();
+        output.tail().push(b"head");
+        output.share(body.clone());
+        assert_eq!(output.gather(&mut [IoSlice::new(&[]); PIECES])[1].as_ptr(), body.as_ptr());
+        output.consume(4 + 4096);
+        assert!(body.is_unique());
+    }
+}
