@@ -144,7 +144,7 @@ impl<N: Network> Worker<N> {
     }
 
     /// Acts on the deadlines that have passed, and writes all that this turn has produced.
-    pub(crate) fn finish_turn(&mut self) -> Instant {
+    pub(crate) fn finish_turn(&mut self) {
         #[cfg(test)]
         tests::in_turn();
         self.engine.handle_alarms();
@@ -161,7 +161,6 @@ impl<N: Network> Worker<N> {
                 self.guard(Peer::Client(session), |worker| worker.serve_client(session));
             }
         }
-        self.engine.now()
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Instant> {

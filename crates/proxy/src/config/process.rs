@@ -14,7 +14,7 @@ use super::{AccessFormat, AccessLog, Log, Pin, Runtime, words};
 const MOST_CPUS: usize = 1024;
 
 pub(super) fn runtime(table: &Setting) -> Result<Runtime> {
-    keys!(table => workers, pin, steering, drain_delay, drain_timeout);
+    keys!(table => workers, pin, steering, max_pause, drain_delay, drain_timeout);
     steering.or((), |s| s.choice(&[("hash", ())], &["cpu", "least_loaded"]))?;
     let mut count = workers.or(None, |s| s.unless("auto", |s| s.integer(1..=MOST_CPUS)))?;
     let pinning = pin.or(Pin::Auto, pinning)?;
@@ -30,9 +30,17 @@ pub(super) fn runtime(table: &Setting) -> Result<Runtime> {
     Ok(Runtime {
         workers: count.and_then(NonZeroUsize::new),
         pin: pinning,
+        max_pause: max_pause.or(Duration::from_micros(200), pause)?,
         drain_delay: drain_delay.or(Duration::ZERO, delay)?,
         drain_timeout: drain_timeout.or(Duration::from_secs(25), delay)?,
     })
+}
+
+fn pause(setting: &Setting) -> Result<Duration> {
+    match delay(setting)? {
+        pause if pause <= Duration::from_millis(1) => Ok(pause),
+        _ => Err(setting.expected(r#"a duration of at most "1ms""#)),
+    }
 }
 
 fn pinning(setting: &Setting) -> Result<Pin> {

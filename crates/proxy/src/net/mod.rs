@@ -3,6 +3,7 @@
 mod accept;
 mod bell;
 mod bind;
+mod cadence;
 mod host;
 mod lobby;
 mod mail;

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::future::{Future, poll_fn};
+use std::num::NonZeroU64;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use tracing::warn;
 
 use super::accept::Acceptor;
 use super::bell::{Bell, Ring};
+use super::cadence::Cadence;
 use super::sockets::Sockets;
 use super::{Capacity, Letter, Mailbox};
 use crate::snapshot::Snapshot;
-use crate::worker::{Panics, Worker};
+use crate::worker::{Panics, Peer, Worker};
 
 /// While draining, how long a new connection has to send its PROXY header.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
@@ -40,6 +42,7 @@ struct EventLoop {
     worker: Worker<Sockets>,
     acceptor: Acceptor,
     bell: Arc<Bell>,
+    cadence: Cadence,
     panics: Panics,
     rings: Vec<Ring>,
     /// When to stop, once draining.
@@ -54,6 +57,8 @@ impl WorkerThread {
             {
                 warn!(worker = self.index, cpu = id, "cannot pin the worker");
             }
+            // The kernel's usual 50 µs of slack would be a large part of a pause between turns.
+            let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1_000));
             // The task shares its time fairly among the sockets itself: one read each in a turn.
             runtime.block_on(unconstrained(EventLoop::new(self).run()));
         })
@@ -79,6 +84,7 @@ impl EventLoop {
         Self {
             worker: thread.new_worker(),
             acceptor: Acceptor::new(&bell, Arc::clone(&thread.capacity), head_timeout),
+            cadence: Cadence::new(thread.snapshot.config.runtime.max_pause, Instant::now()),
             panics: thread.panics(),
             rings: Vec::new(),
             end: None,
@@ -90,8 +96,9 @@ impl EventLoop {
     async fn run(mut self) {
         let mut timer = pin!(tokio::time::sleep_until(Instant::now().into()));
         loop {
+            let began = self.worker.begin_turn();
             // All that a turn may have left inconsistent is in the worker, which is then replaced.
-            let now = panic::catch_unwind(AssertUnwindSafe(|| self.turn()))
+            let now = panic::catch_unwind(AssertUnwindSafe(|| self.turn(began)))
                 .unwrap_or_else(|payload| self.start_afresh(&*payload));
             let is_deserted = || self.worker.client_count() == 0 && self.acceptor.lobby.is_empty();
             if self.end.is_some_and(|end| end <= now || is_deserted()) {
@@ -103,10 +110,17 @@ impl EventLoop {
                 self.acceptor.lobby.next_alarm(),
                 self.end,
             ];
+            let pause = self.cadence.pause_after(began, now);
             match alarms.into_iter().flatten().min() {
                 Some(alarm) if alarm <= now => tokio::task::yield_now().await,
                 _ if self.bell.has_rung() => tokio::task::yield_now().await,
-                alarm => self.wait(timer.as_mut(), alarm).await,
+                alarm => {
+                    // Not tokio's timer: that counts in milliseconds, and a socket would end it.
+                    if let Some(pause) = pause {
+                        thread::sleep(pause);
+                    }
+                    self.wait(timer.as_mut(), alarm).await;
+                }
             }
         }
     }
@@ -125,13 +139,16 @@ impl EventLoop {
         .await;
     }
 
-    fn turn(&mut self) -> Instant {
-        let now = self.worker.begin_turn();
+    /// Gives the time at which the turn ended.
+    fn turn(&mut self, now: Instant) -> Instant {
         let mut has_arrivals = self.acceptor.resting_until.is_some_and(|until| until <= now);
         self.bell.swap(&mut self.rings);
         for index in 0..self.rings.len() {
             match self.rings[index] {
                 Ring::Socket(peer) => {
+                    if let Peer::Client(session) = peer {
+                        self.cadence.note_client(session.index());
+                    }
                     self.worker.network.note_heard(peer);
                     self.worker.handle_ready(peer);
                 }
@@ -145,9 +162,10 @@ impl EventLoop {
             self.acceptor.accept_ready(&mut self.worker, now);
         }
         self.acceptor.lobby.handle_alarms(&mut self.worker);
-        let finished = self.worker.finish_turn();
-        self.worker.count_busy(now.elapsed());
-        finished
+        self.worker.finish_turn();
+        let ended = Instant::now();
+        self.worker.count_busy(ended - now);
+        ended
     }
 
     /// Replaces the worker after a panic that no one connection can be blamed for. The listeners
@@ -171,6 +189,7 @@ impl EventLoop {
         if self.end.is_none() {
             self.acceptor.lobby.set_patience(snapshot.config.limits.head_timeout);
         }
+        self.cadence.set_limit(snapshot.config.runtime.max_pause);
         self.thread.snapshot = snapshot;
         self.worker.handle_snapshot(&self.thread.snapshot);
     }

@@ -32,12 +32,13 @@ fn a_lone_upstream_gets_every_request() {
 #[test]
 fn the_process_settings_are_read() {
     let config = config(
-        "[runtime]\npin = [3, 1]\ndrain_delay = '2s'\ndrain_timeout = '0s'
+        "[runtime]\npin = [3, 1]\nmax_pause = '50us'\ndrain_delay = '2s'\ndrain_timeout = '0s'
         [log]\nlevel = 'debug'\n[admin]\naddress = 'localhost:0'",
     );
     let runtime = Runtime {
         workers: NonZeroUsize::new(2),
         pin: Pin::Cpus(vec![3, 1]),
+        max_pause: Duration::from_micros(50),
         drain_delay: Duration::from_secs(2),
         drain_timeout: Duration::ZERO,
     };

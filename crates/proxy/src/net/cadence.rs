@@ -1,0 +1,145 @@
+//! Keeps a crowded worker's turns a little apart, as a network card does with its interrupts.
+//!
+//! A worker that keeps up with its clients wakes for every request, and so pays for a wake-up, an
+//! `epoll_wait` and a backend write each time. The pause that makes batches of them is always a
+//! small part of the time between one client's requests, and few clients get none.
+
+use std::time::{Duration, Instant};
+
+/// Clients are counted for this long, and the count sets the period for as long again.
+const CENSUS: Duration = Duration::from_millis(16);
+/// The period is at most this part of the mean time between two events of one client.
+const SHARE: u32 = 16;
+/// A period in which fewer events than this are expected is not worth anyone's wait.
+const LEAST_BATCH: u32 = 3;
+/// A shorter sleep costs more than the turn that it saves.
+const LEAST_PAUSE: Duration = Duration::from_micros(20);
+
+pub(super) struct Cadence {
+    /// The longest period allowed.
+    limit: Duration,
+    /// The least time from the start of one turn to the start of the next.
+    period: Duration,
+    census_start: Instant,
+    events: u32,
+    clients: u32,
+    /// Numbers the censuses, from 1.
+    census: u32,
+    /// The last census in which each place of a client was counted. A client that reconnects for
+    /// each request gets the same place again, and so is no crowd.
+    counted_in: Vec<u32>,
+}
+
+impl Cadence {
+    pub(super) fn new(limit: Duration, now: Instant) -> Self {
+        Self {
+            limit,
+            period: Duration::ZERO,
+            census_start: now,
+            events: 0,
+            clients: 0,
+            census: 1,
+            counted_in: Vec::new(),
+        }
+    }
+
+    pub(super) fn set_limit(&mut self, limit: Duration) {
+        self.limit = limit;
+        self.period = self.period.min(limit);
+    }
+
+    /// Counts an event on the socket of the client in `place`.
+    #[inline]
+    pub(super) fn note_client(&mut self, place: usize) {
+        if self.counted_in.len() <= place {
+            self.counted_in.resize(place + 1, 0);
+        }
+        self.events += 1;
+        self.clients += u32::from(self.counted_in[place] != self.census);
+        self.counted_in[place] = self.census;
+    }
+
+    /// How long to sleep after a turn that ran from `began` to `ended`.
+    #[inline]
+    pub(super) fn pause_after(&mut self, began: Instant, ended: Instant) -> Option<Duration> {
+        if ended >= self.census_start + CENSUS {
+            self.end_census(ended);
+        }
+        self.period.checked_sub(ended - began).filter(|&pause| pause >= LEAST_PAUSE)
+    }
+
+    fn end_census(&mut self, now: Instant) {
+        let elapsed = now - self.census_start;
+        let between_events = elapsed / self.events.max(1);
+        let period = (between_events * self.clients / SHARE).min(self.limit);
+        // A census that ran long has a silence in it, and the crowd may have gone.
+        let pays = elapsed < 2 * CENSUS && period >= between_events * LEAST_BATCH;
+        self.period = if pays { period } else { Duration::ZERO };
+        (self.census_start, self.events, self.clients) = (now, 0, 0);
+        self.census = self.census.wrapping_add(1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_micros(200);
+
+    /// Has `clients` take turns for 50 ms, at `rate` events a second in all. Gives the last pause.
+    fn serve(cadence: &mut Cadence, now: &mut Instant, clients: usize, rate: u32) -> Option<u128> {
+        let mut pause = None;
+        for place in (0..clients).cycle().take(rate as usize / 20) {
+            *now += Duration::from_secs(1) / rate;
+            cadence.note_client(place);
+            pause = cadence.pause_after(*now, *now);
+        }
+        pause.map(|pause| pause.as_micros())
+    }
+
+    #[test]
+    fn only_many_busy_clients_are_made_to_wait_and_for_a_sixteenth_of_their_interval_at_most() {
+        for (clients, rate, expected) in [
+            (1, 100_000, None),
+            (47, 100_000, None),
+            (64, 100_000, Some(40)),
+            (256, 100_000, Some(160)),
+            (256, 40_000, Some(200)),
+            (10_000, 40_000, Some(200)),
+            (10_000, 10_000, None),
+        ] {
+            let mut now = Instant::now();
+            let mut cadence = Cadence::new(LIMIT, now);
+            assert_eq!(serve(&mut cadence, &mut now, clients, rate), expected, "{clients} {rate}");
+        }
+    }
+
+    #[test]
+    fn the_length_of_a_turn_counts_towards_the_period() {
+        let mut now = Instant::now();
+        let mut cadence = Cadence::new(LIMIT, now);
+        serve(&mut cadence, &mut now, 256, 40_000);
+        assert_eq!(cadence.pause_after(now, now + LIMIT / 4), Some(LIMIT * 3 / 4));
+        assert_eq!(cadence.pause_after(now, now + LIMIT), None);
+    }
+
+    #[test]
+    fn the_first_request_after_a_crowd_has_gone_waits_for_nothing() {
+        let mut now = Instant::now();
+        let mut cadence = Cadence::new(LIMIT, now);
+        assert!(serve(&mut cadence, &mut now, 1000, 1_000_000).is_some());
+        now += 2 * CENSUS;
+        cadence.note_client(0);
+        assert_eq!(cadence.pause_after(now, now), None);
+    }
+
+    #[test]
+    fn a_limit_of_zero_ends_all_pauses_at_once() {
+        let mut now = Instant::now();
+        let mut cadence = Cadence::new(LIMIT, now);
+        assert!(serve(&mut cadence, &mut now, 256, 40_000).is_some());
+        cadence.set_limit(Duration::ZERO);
+        assert_eq!(cadence.pause_after(now, now), None);
+        assert_eq!(serve(&mut cadence, &mut now, 256, 40_000), None);
+    }
+}
