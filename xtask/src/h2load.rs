@@ -16,7 +16,7 @@ const GROUP: &str = "X25519";
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// How each client uses its connection.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Manner {
     /// With this many streams at once.
     Http2(usize),
@@ -35,7 +35,7 @@ pub(crate) fn run(
     clients: usize,
     length: Duration,
 ) -> Result<Tally> {
-    let timed = format!("--duration={}", length.as_secs());
+    let timed = format!("--duration={}ms", length.as_millis());
     let (protocol, options) = match manner {
         Manner::Http2(streams) => {
             ("h2", vec![timed, format!("--max-concurrent-streams={streams}")])
@@ -73,6 +73,7 @@ pub(crate) fn run(
     Ok(Tally {
         responses: succeeded,
         rate: succeeded as f64 / elapsed.as_secs_f64(),
+        median: None,
         p99: None,
         errors,
     })

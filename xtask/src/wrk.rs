@@ -1,12 +1,13 @@
 //! Runs wrk and reads its report.
 
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Signal, kill_process};
 
-use crate::system::tool;
+use crate::system::{Process, Scratch, procfs, tool, wait_for};
 
 /// What a load generator saw.
 #[derive(Debug, PartialEq)]
@@ -15,7 +16,8 @@ pub(crate) struct Tally {
     pub(crate) responses: u64,
     /// Responses a second, of the requests that the scenario counts.
     pub(crate) rate: f64,
-    /// Latency of the same requests, if the generator tells it.
+    /// Latencies of the same requests, if the generator tells them.
+    pub(crate) median: Option<Duration>,
     pub(crate) p99: Option<Duration>,
     /// Failures to connect, read or write, timeouts and error statuses.
     pub(crate) errors: u64,
@@ -23,6 +25,29 @@ pub(crate) struct Tally {
 
 pub(crate) fn run(url: &str, clients: usize, length: Duration) -> Result<Tally> {
     read(&tool::output(&mut command(url, clients, length)?)?)
+}
+
+/// Sends `requests` in turn, or wrk's own if there are none. One text may hold a pipeline of them,
+/// and `length` may be a fraction of a second.
+pub(crate) fn send(
+    url: &str,
+    requests: &[String],
+    clients: usize,
+    length: Duration,
+) -> Result<Tally> {
+    let whole = Duration::from_secs_f64(length.as_secs_f64().ceil());
+    let mut wrk = command(url, clients, whole)?;
+    let scratch = (!requests.is_empty()).then(Scratch::new).transpose()?;
+    if let Some(scratch) = &scratch {
+        wrk.arg("--script").arg(scratch.write("requests.lua", script(requests))?);
+    }
+    read(&tool::output_after(&mut wrk, |process| {
+        if length == whole {
+            return Ok(());
+        }
+        thread::sleep(length);
+        interrupt(process)
+    })?)
 }
 
 /// Keeps up the load, with these `fields` in each request, for as long as `work` takes.
@@ -37,10 +62,48 @@ pub(crate) fn during(
     wrk.arg("--timeout=10s").args(fields.iter().flat_map(|field| ["--header", field]));
     read(&tool::output_after(&mut wrk, |process| {
         work()?;
-        // This makes it report.
-        let mut members = process.members()?.into_iter();
-        Ok(members.try_for_each(|pid| kill_process(pid, Signal::INT))?)
+        interrupt(process)
     })?)
+}
+
+/// Keeps up the load for as long as `work` takes, which can ask how many requests have been sent.
+/// That lets it leave out the time spent connecting, which wrk's own report cannot.
+pub(crate) fn watch(
+    url: &str,
+    clients: usize,
+    work: impl FnOnce(&dyn Fn() -> Result<u64>) -> Result<()>,
+) -> Result<Tally> {
+    let mut wrk = command(url, clients, Duration::from_secs(3600))?;
+    read(&tool::output_after(&mut wrk, |process| {
+        let pid = process.members()?.pop().context("wrk has ended")?;
+        // It writes each request in one call, and nothing else until it reports.
+        work(&|| Ok(procfs::field(format!("/proc/{pid}/io"), "syscw")?.parse()?))?;
+        interrupt(process)
+    })?)
+}
+
+/// Makes wrk report, as soon as the signal would not kill it.
+fn interrupt(wrk: &Process) -> Result<()> {
+    wait_for("wrk to start", Duration::from_secs(60), || {
+        let Some(pid) = wrk.members()?.pop() else {
+            return Ok(Some(()));
+        };
+        let caught = procfs::field(format!("/proc/{pid}/status"), "SigCgt")?;
+        let is_ready = u64::from_str_radix(&caught, 16)? & (1 << (Signal::INT.as_raw() - 1)) != 0;
+        Ok(is_ready.then(|| kill_process(pid, Signal::INT)).transpose()?)
+    })
+}
+
+fn script(requests: &[String]) -> String {
+    let quoted = requests.iter().map(|text| format!("'{}',\n", text.as_bytes().escape_ascii()));
+    format!(
+        "local texts, last = {{ {} }}, 0
+        function request()
+            last = last % #texts + 1
+            return texts[last]
+        end",
+        String::from_iter(quoted)
+    )
 }
 
 fn command(url: &str, clients: usize, length: Duration) -> Result<Command> {
@@ -71,7 +134,9 @@ fn parse(report: &str) -> Option<Tally> {
     Some(Tally {
         responses: responses.parse().ok()?,
         rate: after("Requests/sec:")?.parse().ok()?,
-        p99: Some(duration(after("99%")?)?),
+        median: Some(duration(after("50%")?)?),
+        // It loses the upper percentiles of clients that pipeline, and prints zero.
+        p99: Some(duration(after("99%")?)?).filter(|it| !it.is_zero()),
         errors: errors.sum(),
     })
 }
@@ -95,6 +160,7 @@ mod tests {
     #[test]
     fn every_kind_of_failure_in_a_report_is_an_error() {
         let report = "  Latency Distribution
+     50%   41.00us
      90%  812.00us
      99%   12.50ms
   4000 requests in 2.00s, 1.00MB read
@@ -105,6 +171,7 @@ Requests/sec:   2000.50
         let expected = Tally {
             responses: 4000,
             rate: 2000.5,
+            median: Some(Duration::from_micros(41)),
             p99: Some(Duration::from_micros(12_500)),
             errors: 31,
         };

@@ -17,7 +17,7 @@ use crate::http;
 use crate::wrk::Tally;
 
 /// Which requests take 200 ms.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Slow {
     /// All those of so many clients, on a path of their own.
     Clients(usize),
@@ -110,9 +110,14 @@ impl Clients {
         Ok(Tally {
             responses: std::mem::take(&mut self.responses),
             rate,
+            median: None,
             p99: Some(p99.unwrap_or(length)),
             errors: std::mem::take(&mut self.errors),
         })
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.mix.sent
     }
 
     /// No request is slow from now on, and clients that sent only slow ones fall silent.

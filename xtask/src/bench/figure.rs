@@ -1,20 +1,24 @@
-//! What the benchmark measures, and how the rounds of one contestant become one row.
+//! What the benchmark measures, and how each figure is written.
 
 use std::collections::BTreeMap;
 
-use super::contestant::Entrant;
+use serde::{Deserialize, Serialize};
 
 /// A column of the tables.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) enum Figure {
     Rate,
     CpuPerRequest,
+    Median,
     P99,
+    IdleMemory,
     Errors,
+    ProxyCore,
+    OriginCore,
     BackendConnections,
     Memory,
-    OriginCore,
-    ProxyCore,
+    Misses,
+    Reopened,
     Duplicates,
     Pipelined,
     Retries,
@@ -25,17 +29,24 @@ pub(super) enum Figure {
 /// The figures of one contestant in one round.
 pub(super) type Sample = BTreeMap<Figure, f64>;
 
+/// The time of something that did not happen. JSON has no infinity.
+pub(super) const NEVER: f64 = f64::MAX;
+
 impl Figure {
     pub(super) fn name(self) -> &'static str {
         self.style().0
     }
 
+    pub(super) fn more_is_better(self) -> bool {
+        self == Self::Rate
+    }
+
     pub(super) fn format(self, value: f64) -> String {
         let (_, decimals, unit) = self.style();
-        match (value.is_finite(), decimals) {
-            (false, _) => "not seen".to_owned(),
-            (true, 0) => grouped(value.round() as u64) + unit,
-            (true, _) => format!("{value:.decimals$}{unit}"),
+        match decimals {
+            _ if value > NEVER / 4.0 => "not seen".to_owned(),
+            0 => grouped(value.round() as u64) + unit,
+            _ => format!("{value:.decimals$}{unit}"),
         }
     }
 
@@ -43,13 +54,17 @@ impl Figure {
     fn style(self) -> (&'static str, usize, &'static str) {
         match self {
             Self::Rate => ("Requests/s", 0, ""),
-            Self::CpuPerRequest => ("CPU/request", 2, " µs"),
+            Self::CpuPerRequest => ("CPU/request", 1, " µs"),
+            Self::Median => ("Median", 0, " µs"),
             Self::P99 => ("p99", 2, " ms"),
+            Self::IdleMemory => ("Memory/connection", 2, " KiB"),
             Self::Errors => ("Errors", 0, ""),
+            Self::ProxyCore => ("Proxy core", 0, "%"),
+            Self::OriginCore => ("Origin core", 0, "%"),
             Self::BackendConnections => ("Backend connections", 0, ""),
             Self::Memory => ("Memory", 1, " MiB"),
-            Self::OriginCore => ("Origin core", 0, "%"),
-            Self::ProxyCore => ("Proxy core", 0, "%"),
+            Self::Misses => ("Reached the origin", 0, ""),
+            Self::Reopened => ("Slow heads reopened", 0, ""),
             Self::Duplicates => ("Duplicates", 3, "%"),
             Self::Pipelined => ("Pipelined", 0, "%"),
             Self::Retries => ("Retries", 0, ""),
@@ -59,42 +74,7 @@ impl Figure {
     }
 }
 
-pub(super) struct Row<'a> {
-    pub(super) entrant: &'a Entrant,
-    pub(super) rounds: Vec<Sample>,
-}
-
-impl<'a> Row<'a> {
-    pub(super) fn new(entrant: &'a Entrant) -> Self {
-        let rounds = Vec::new();
-        Self { entrant, rounds }
-    }
-
-    /// The median of the rounds, but the total for errors, which a median would hide.
-    pub(super) fn summary(&self, figure: Figure) -> Option<f64> {
-        let values = self.sorted(figure);
-        let last = values.len().checked_sub(1)?;
-        Some(match figure {
-            Figure::Errors => values.iter().sum(),
-            _ => values[last / 2].midpoint(values[last.div_ceil(2)]),
-        })
-    }
-
-    /// The lowest and highest of the rounds.
-    pub(super) fn range(&self, figure: Figure) -> Option<(f64, f64)> {
-        let values = self.sorted(figure);
-        Some((*values.first()?, *values.last()?))
-    }
-
-    fn sorted(&self, figure: Figure) -> Vec<f64> {
-        let values = self.rounds.iter().filter_map(|round| round.get(&figure));
-        let mut values: Vec<_> = values.copied().collect();
-        values.sort_by(f64::total_cmp);
-        values
-    }
-}
-
-fn grouped(number: u64) -> String {
+pub(super) fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", grouped(number / 1000), number % 1000),

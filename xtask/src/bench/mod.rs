@@ -1,25 +1,39 @@
 //! `cargo xtask bench`: races the contestants through the scenarios in alternating rounds.
 
+mod chart;
 mod clients;
 mod contestant;
 mod figure;
+mod idle;
 mod origin;
+mod peers;
 mod report;
+mod requests;
+mod results;
 mod rig;
 mod scenario;
+mod schedule;
+mod setup;
+mod slow_heads;
+mod summary;
 mod target;
 mod trial;
 
+use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use clap::{ValueEnum, value_parser};
+use clap::value_parser;
 
-use self::contestant::{Contestant, Entrant};
-use self::figure::Row;
+use self::contestant::Contestant;
+use self::figure::{Figure, Sample};
+use self::origin::Origin;
+use self::results::{Results, Row};
 use self::rig::Rig;
-use self::scenario::{SCENARIOS, Scenario};
+use self::scenario::Scenario;
+use self::schedule::{Entry, Heat};
+use self::setup::Pace;
 use crate::system::tool;
 use crate::workspace;
 
@@ -31,12 +45,12 @@ pub(crate) struct Options {
     /// Race only these
     #[arg(short, long = "contestant", value_name = "NAME", value_delimiter = ',')]
     contestants: Vec<Contestant>,
-    /// How often each contestant runs each scenario
-    #[arg(short, long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    rounds: u16,
-    /// The length of one measurement, after a second of warming up
-    #[arg(short = 'd', long, default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
-    seconds: u16,
+    /// How often each contestant runs each scenario [default: the scenario's own]
+    #[arg(short, long, value_parser = value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// The length of one measurement, after warming up [default: the scenario's own]
+    #[arg(short = 'd', long, value_parser = value_parser!(u16).range(1..))]
+    seconds: Option<u16>,
     /// Use this throughline binary and do not build one; repeat to race several
     #[arg(short, long = "binary", value_name = "PATH")]
     binaries: Vec<PathBuf>,
@@ -50,64 +64,142 @@ pub(crate) struct Options {
     /// List the scenarios and their targets
     #[arg(short, long)]
     list: bool,
+    /// Measure nothing, and report the results that an earlier run saved in target/bench
+    #[arg(long, value_name = "PATH")]
+    #[arg(conflicts_with_all = ["scenarios", "contestants", "rounds", "seconds"])]
+    #[arg(conflicts_with_all = ["binaries", "wrap", "settings", "list"])]
+    from: Option<PathBuf>,
+    /// Draw the chart in this SVG file
+    #[arg(long, value_name = "PATH")]
+    chart: Option<PathBuf>,
+    /// Replace the tables in docs/performance.md, and the chart in docs/performance.svg
+    #[arg(long)]
+    docs: bool,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let scenarios = options.chosen_scenarios()?;
     if options.list {
-        scenarios.iter().for_each(|it| report::list(it));
+        options.chosen_scenarios()?.into_iter().for_each(|it| report::list(it, options));
         return Ok(());
     }
-    let contestants = options.chosen_contestants(&scenarios)?;
-    let tools: Vec<_> = (contestants.iter().filter_map(|it| it.tool()))
-        .chain(scenarios.iter().flat_map(|it| it.tools()))
-        .collect();
-    tool::require(tools.iter().copied().chain([tool::TASKSET]))?;
-    let entrants = options.entrants(&contestants)?;
-    let rig = Rig::prepare(&scenarios)?;
-
-    report::preamble(options, &rig, &tools, &entrants)?;
-    for scenario in scenarios {
-        let rows = race(scenario, &entrants, &rig, options)?;
-        if !rows.is_empty() {
-            report::scenario(scenario, &rows);
+    let mut failed = Vec::new();
+    let results = match &options.from {
+        None => measure(options, &mut failed)?,
+        Some(path) => {
+            let results = Results::load(path)?;
+            report::preamble(&results);
+            scenario::all().filter_map(|it| results.table(it)).for_each(report::scenario);
+            results
         }
+    };
+    println!("\n## Summary\n\n{}", summary::tables(&results));
+    let docs = workspace::root().join("docs");
+    if options.docs {
+        summary::publish(&results, &docs.join("performance.md"))?;
+    }
+    for path in options.chart.iter().chain(&options.docs.then(|| docs.join("performance.svg"))) {
+        fs::write(path, chart::draw(&results))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    ensure!(failed.is_empty(), "these turns failed: {}", failed.join(" "));
+    Ok(())
+}
+
+/// A turn that fails is added to `failed`, and costs the others nothing.
+fn measure(options: &Options, failed: &mut Vec<String>) -> Result<Results> {
+    let is_chosen = |it| options.contestants.is_empty() || options.contestants.contains(&it);
+    let scenarios = options.chosen_scenarios()?;
+    let heats = schedule::heats(&scenarios, is_chosen, options.binaries.len().max(1));
+    let runs = Vec::from_iter(heats.iter().flat_map(Heat::runs).map(|(run, _)| run));
+    ensure!(
+        !runs.is_empty(),
+        "none of these contestants runs in these scenarios; --list shows who does"
+    );
+    let tools = runs.iter().flat_map(|it| it.setup.tools().into_iter().chain(it.contestant.tool()));
+    let tools = Vec::from_iter(tools);
+    tool::require(tools.iter().copied().chain([tool::TASKSET]))?;
+    let binaries = match runs.iter().any(|run| run.contestant.is_ours()) {
+        true => options.binaries()?,
+        false => Vec::new(),
+    };
+    let rig = Rig::prepare(&runs, binaries)?;
+
+    let conditions = report::conditions(options, &rig, &tools)?;
+    let mut results = Results { conditions, cores: rig.cores.len(), rows: Default::default() };
+    let directory = workspace::target_directory()?.join("bench");
+    fs::create_dir_all(&directory)?;
+    let file = directory.join(format!("{}.json", UNIX_EPOCH.elapsed()?.as_secs()));
+    report::preamble(&results);
+    let began = Instant::now();
+    for heat in &heats {
+        race(heat, &rig, options, &mut results, failed)?;
+        results.save(&file)?;
+        heat.scenarios.iter().filter_map(|(it, _)| results.table(it)).for_each(report::scenario);
+    }
+    eprintln!("Took {:.0?}. To report it again: --from {}", began.elapsed(), file.display());
+    Ok(results)
+}
+
+fn race(
+    heat: &Heat,
+    rig: &Rig,
+    options: &Options,
+    results: &mut Results,
+    failed: &mut Vec<String>,
+) -> Result<()> {
+    let runs = heat.runs();
+    let setup = &runs[0].0.setup;
+    let mut origin = Origin::start(setup, rig)?;
+    let mut samples = vec![Vec::new(); runs.len()];
+    for round in 1..=usize::from(options.pace(setup.pace).rounds) {
+        // Each round starts with the next contestant, so that none is always first.
+        for index in (0..runs.len()).map(|turn| (round - 1 + turn) % runs.len()) {
+            let (run, name) = &runs[index];
+            let label = format!("{name}-{round}");
+            samples[index].push(match trial::run(run, &origin, rig, options, &label) {
+                Ok(sample) => {
+                    report::progress(&label, &sample);
+                    sample
+                }
+                Err(error) => {
+                    eprintln!("{label} failed: {error:#}");
+                    failed.push(label);
+                    origin = Origin::start(setup, rig)?;
+                    Sample::from([(Figure::Errors, 1.0)])
+                }
+            });
+        }
+    }
+    for (scenario, entries) in &heat.scenarios {
+        let row = |&Entry { role, run }: &Entry| {
+            let mut name = match (role, scenario.baseline) {
+                (Contestant::Baseline, Some((name, _))) => name.to_owned(),
+                _ => role.to_string(),
+            };
+            if role.is_ours() && rig.binaries.len() > 1 {
+                name += &format!(" {}", run.binary + 1);
+            }
+            let rounds = samples[runs.iter().position(|(it, _)| *it == run)?].clone();
+            Some(Row { contestant: role, binary: run.binary, name, rounds })
+        };
+        results.rows.insert(scenario.name.into(), entries.iter().filter_map(row).collect());
     }
     Ok(())
 }
 
-fn race<'a>(
-    scenario: &Scenario,
-    entrants: &'a [Entrant],
-    rig: &Rig,
-    options: &Options,
-) -> Result<Vec<Row<'a>>> {
-    let takes_part = |entrant: &&Entrant| scenario.contestants.contains(&entrant.contestant);
-    let mut rows: Vec<_> = entrants.iter().filter(takes_part).map(Row::new).collect();
-    let count = rows.len();
-    for round in 1..=usize::from(options.rounds) {
-        // Each round starts with the next contestant, so that none is always first.
-        for turn in 0..count {
-            let row = &mut rows[(round - 1 + turn) % count];
-            let label = format!("{}-{}-{round}", scenario.name, row.entrant.name);
-            let sample = trial::run(scenario, row.entrant, rig, options, &label)
-                .with_context(|| label.clone())?;
-            report::progress(&label, &sample);
-            row.rounds.push(sample);
-        }
-    }
-    Ok(rows)
-}
-
 impl Options {
-    fn length(&self) -> Duration {
-        Duration::from_secs(self.seconds.into())
+    fn pace(&self, own: Pace) -> Pace {
+        Pace {
+            length: self.seconds.map_or(own.length, |it| Duration::from_secs(it.into())),
+            rounds: self.rounds.unwrap_or(own.rounds),
+            ..own
+        }
     }
 
     fn chosen_scenarios(&self) -> Result<Vec<&'static Scenario>> {
         for prefix in &self.scenarios {
             ensure!(
-                SCENARIOS.iter().any(|it| it.name.starts_with(prefix)),
+                scenario::all().any(|it| it.name.starts_with(prefix)),
                 "no scenario's name begins with {prefix:?}; --list shows them"
             );
         }
@@ -115,40 +207,7 @@ impl Options {
             let names_it = |prefix| scenario.name.starts_with(prefix);
             self.scenarios.is_empty() || self.scenarios.iter().any(names_it)
         };
-        Ok(SCENARIOS.iter().filter(is_chosen).collect())
-    }
-
-    fn chosen_contestants(&self, scenarios: &[&Scenario]) -> Result<Vec<Contestant>> {
-        let chosen: Vec<_> = (Contestant::value_variants().iter().copied())
-            .filter(|it| self.contestants.is_empty() || self.contestants.contains(it))
-            .filter(|it| scenarios.iter().any(|s| s.contestants.contains(it)))
-            .collect();
-        ensure!(
-            !chosen.is_empty(),
-            "none of these contestants runs in these scenarios; --list shows who does"
-        );
-        Ok(chosen)
-    }
-
-    fn entrants(&self, contestants: &[Contestant]) -> Result<Vec<Entrant>> {
-        let mut entrants = Vec::new();
-        for &contestant in contestants {
-            let binaries = match contestant {
-                Contestant::Throughline => self.binaries()?.into_iter().map(Some).collect(),
-                Contestant::Unlogged => vec![self.binaries()?.into_iter().next()],
-                _ => vec![None],
-            };
-            let several = binaries.len() > 1;
-            entrants.extend(binaries.into_iter().zip(1..).map(|(binary, number)| Entrant {
-                contestant,
-                name: match several {
-                    true => format!("{contestant}{number}"),
-                    false => contestant.to_string(),
-                },
-                binary,
-            }));
-        }
-        Ok(entrants)
+        Ok(scenario::all().filter(is_chosen).collect())
     }
 
     fn binaries(&self) -> Result<Vec<PathBuf>> {

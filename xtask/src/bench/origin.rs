@@ -1,4 +1,4 @@
-//! Starts a scenario's origin, and counts there what the proxy cannot be trusted to report.
+//! Starts a heat's origin, and counts there what the proxy cannot be trusted to report.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -8,46 +8,65 @@ use anyhow::{Context, Result};
 use rustix::process::Pid;
 
 use super::rig::Rig;
-use super::scenario::{Scenario, Work};
-use crate::http;
-use crate::servers::{Server, Site, nginx};
+use super::setup::{Backend, Load, Setup};
+use crate::servers::{Server, Site, applications, nginx};
 use crate::system::{procfs, tool, wait_for};
+use crate::{http, wrk};
 
 /// The path of the file, and of the application's requests unless they have a slow path.
 pub(super) const PATH: &str = "/item";
+/// Where nginx takes a POST.
+pub(super) const FORM: &str = "/form";
 
 pub(super) struct Origin {
     pub(super) server: Server,
+    /// What a client asks for.
+    pub(super) target: &'static str,
     pids: Vec<Pid>,
     idle_descriptors: u64,
 }
 
 impl Origin {
-    pub(super) fn start(scenario: &Scenario, rig: &Rig) -> Result<Self> {
+    pub(super) fn start(setup: &Setup, rig: &Rig) -> Result<Self> {
+        const PAGE: &str = "/app/page?id=ok&lines=1";
         let site = Site::new()?;
-        let server = match scenario.work {
-            Work::File { bytes, origin_closes, .. } => {
-                site.scratch.write(&PATH[1..], "x".repeat(bytes))?;
-                let slots = scenario.client_slots();
-                let config = nginx::Config {
-                    events: &format!("worker_connections {}; multi_accept on;", 2 * slots),
-                    http: "open_file_cache max=16 inactive=1h; open_file_cache_valid 1h;",
-                    listen: "",
-                    server: match origin_closes {
-                        true => "",
-                        false => "keepalive_requests 1000000000;",
-                    },
-                };
-                nginx::start(tool::NGINX.command()?, site, &config)?
+        let (server, target) = match setup.backend {
+            Backend::File(_) | Backend::CacheableFile(_) | Backend::Closing => {
+                (start_nginx(site, setup)?, PATH)
             }
-            Work::Application { .. } => {
-                site.start_program(rig.application.as_ref().context("no Go origin")?)?
+            Backend::Go => {
+                (site.start_program(rig.application.as_ref().context("no Go origin")?)?, PATH)
             }
+            Backend::Node => (applications::start_node(site)?, PAGE),
+            Backend::Gunicorn => (applications::start_gunicorn(site, &[])?, PAGE),
         };
+        if setup.backend == Backend::Node {
+            // Or the first contestant would wait for its compiler.
+            wrk::run(&server.url(target), setup.clients, Duration::from_secs(1))?;
+        }
         // After one request the origin has opened all that it keeps open.
-        http::get(server.address, PATH)?;
+        http::get(server.address, target)?;
         let pids = server.pids()?;
-        Ok(Self { server, idle_descriptors: procfs::descriptors(&pids)?, pids })
+        Ok(Self { server, target, idle_descriptors: procfs::descriptors(&pids)?, pids })
+    }
+
+    /// Waits until it has done with the last contestant.
+    pub(super) fn wait_until_idle(&self) -> Result<()> {
+        wait_for("the origin to close its connections", Duration::from_secs(20), || {
+            Ok((procfs::descriptors(&self.pids)? <= self.idle_descriptors).then_some(()))
+        })
+    }
+
+    /// Runs `load`, and returns with its result how many requests reached a cacheable file's nginx.
+    pub(super) fn count_requests<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<(T, u64)> {
+        let count = || -> Result<u64> {
+            let page = http::get(self.server.address, "/status")?;
+            let totals = page.lines().nth(2).and_then(|line| line.split_whitespace().nth(2));
+            Ok(totals.context("nginx's status has no count of requests")?.parse()?)
+        };
+        let (before, outcome) = (count()?, load()?);
+        // The second look counts itself.
+        Ok((outcome, count()? - before - 1))
     }
 
     /// Runs `load`, and returns with its result the most connections that the origin held from
@@ -88,4 +107,35 @@ impl Origin {
             Ok((previous.replace(finished) == Some(started)).then_some(started))
         })
     }
+}
+
+/// Serves the file under every path.
+fn start_nginx(site: Site, setup: &Setup) -> Result<Server> {
+    site.scratch.write(&PATH[1..], "x".repeat(setup.backend.bytes()))?;
+    let mut server = format!(
+        "location = {PATH} {{}}
+        location = {FORM} {{ return 200 xxx; }}
+        location / {{ try_files {PATH} =404; }}"
+    );
+    if setup.backend != Backend::Closing {
+        server += "keepalive_requests 1000000000;";
+    }
+    if setup.backend.is_bulky() {
+        server += "sendfile on; tcp_nopush on;";
+    }
+    if setup.is_cached() {
+        server += "expires 1h; location = /status { stub_status; }";
+    }
+    if matches!(setup.load, Load::Wrk(requests) if requests.are_long()) {
+        server += "client_header_buffer_size 4k;";
+    }
+    // A proxy may open a connection for each request that a client has pipelined.
+    let slots = 2 * setup.client_slots().max(4096);
+    let config = nginx::Config {
+        events: &format!("worker_connections {slots}; multi_accept on;"),
+        http: "open_file_cache max=16 inactive=1h; open_file_cache_valid 1h;",
+        listen: "",
+        server: &server,
+    };
+    nginx::start(tool::NGINX.command()?, site, &config)
 }

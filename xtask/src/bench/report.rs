@@ -1,64 +1,64 @@
-//! Prints the results as Markdown on stdout, and progress on stderr.
+//! Prints every figure of each scenario as Markdown on stdout, and progress on stderr.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::Result;
 
 use super::Options;
-use super::contestant::{Contestant, Entrant};
-use super::figure::{Figure, Row, Sample};
+use super::contestant::Contestant;
+use super::figure::{Figure, Sample};
+use super::results::{Results, Row, Table};
 use super::rig::Rig;
 use super::scenario::Scenario;
+use super::setup::{Load, Pace};
 use crate::system::procfs;
 use crate::system::tool::{self, Tool};
 
-pub(super) fn list(scenario: &Scenario) {
+pub(super) fn list(scenario: &Scenario, options: &Options) {
     println!("{}", heading(scenario));
-    let names = scenario.contestants.iter().map(ToString::to_string);
-    println!("    Run by {}", Vec::from_iter(names).join(", "));
-    for target in scenario.targets {
-        println!("    {target}");
+    let names = Vec::from_iter(scenario.field().map(|(it, _)| it.to_string())).join(", ");
+    let Pace { length, rounds, .. } = options.pace(scenario.setup.pace);
+    match scenario.setup.load {
+        Load::Idle => println!("    Run by {names}"),
+        _ => println!("    Run by {names}, in {rounds} rounds of {length:?}"),
     }
+    scenario.targets().for_each(|target| println!("    {target}"));
 }
 
-pub(super) fn preamble(
-    options: &Options,
-    rig: &Rig,
-    tools: &[Tool],
-    entrants: &[Entrant],
-) -> Result<()> {
-    let cpu = procfs::field("/proc/cpuinfo", "model name").unwrap_or("An unnamed CPU".into());
+/// What a reader must know to repeat the run.
+pub(super) fn conditions(options: &Options, rig: &Rig, tools: &[Tool]) -> Result<Vec<String>> {
+    let cpu = procfs::field("/proc/cpuinfo", "model name").unwrap_or("an unnamed CPU".into());
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease")?;
-    let versions = tools.iter().map(|tool| tool.version());
-    let versions = Vec::from_iter(versions.collect::<Result<BTreeSet<_>>>()?);
+    let kernel = kernel.trim().split('-').next().unwrap_or_default();
+    let tools: BTreeSet<_> = tools.iter().collect();
+    let mut versions = tools.iter().map(|tool| tool.version()).collect::<Result<Vec<_>>>()?;
+    for binary in &rig.binaries {
+        versions.push(tool::banner(Command::new(binary).arg("--version"))?);
+    }
+    let command = Vec::from_iter(env::args().skip(1)).join(" ");
+    let mut conditions = vec![
+        format!(
+            "`cargo xtask {command}`, on {} cores of {cpu} under Linux {kernel}.",
+            rig.cores.len()
+        ),
+        format!("{}.", versions.join(", ")),
+    ];
+    let changes = options.settings.iter().chain(&options.wrap);
+    conditions.extend(changes.map(|change| format!("Throughline runs with `{change}`.")));
+    Ok(conditions)
+}
+
+pub(super) fn preamble(results: &Results) {
     println!("# Benchmark\n");
+    results.conditions.iter().for_each(|line| println!("- {line}"));
     println!(
-        "- {cpu}, Linux {}. The proxy is alone on core {}; the clients and the origin share core {}.",
-        kernel.trim(),
-        rig.proxy_core,
-        rig.origin_core,
+        "- The proxy is alone on one core; the clients and the origin share another.\n\
+         - Figures are medians of alternating rounds, each with a new proxy. Errors are totals.\n\
+         - Backend connections are the peak at the origin late in a round; memory is the peak \
+         resident size."
     );
-    println!("- {}.", versions.join(", "));
-    for entrant in entrants {
-        if let Some(binary) = &entrant.binary {
-            let version = tool::banner(Command::new(binary).arg("--version"))?;
-            println!("- {}: {version}, `{}`.", entrant.name, binary.display());
-        }
-    }
-    for change in options.settings.iter().chain(&options.wrap) {
-        println!("- Throughline runs with `{change}`.");
-    }
-    println!(
-        "- Medians of {} alternating rounds of {} s, each with new processes. Errors are totals.\n\
-         - Backend connections are the peak at the origin from two seconds in; memory is the peak \
-         resident size.\n\
-         - With the origin core near 100%, the clients and the origin limit the rate: compare CPU \
-         per request.",
-        options.rounds, options.seconds,
-    );
-    Ok(())
 }
 
 pub(super) fn progress(label: &str, sample: &Sample) {
@@ -67,47 +67,43 @@ pub(super) fn progress(label: &str, sample: &Sample) {
     eprintln!("{label}: {}", Vec::from_iter(figures).join(", "));
 }
 
-pub(super) fn scenario(scenario: &Scenario, rows: &[Row]) {
-    println!("\n## {}\n", heading(scenario));
-    table(rows);
-    let peers: Vec<_> = (scenario.contestants.iter())
-        .filter(|contestant| contestant.is_peer())
-        .map(|&peer| rows.iter().find(|row| row.entrant.contestant == peer))
-        .collect();
-    let is_ours = |row: &&Row| row.entrant.contestant == Contestant::Throughline;
+pub(super) fn scenario(table: Table) {
+    println!("\n## {}\n", heading(table.scenario));
+    print_rows(table.rows);
     println!();
-    for target in scenario.targets {
-        let verdicts: Vec<_> = (rows.iter().filter(is_ours))
-            .filter_map(|row| {
-                let verdict = target.judge(row, &peers)?;
-                let word = if verdict.met { "met" } else { "MISSED" };
-                let name = &row.entrant.name;
-                Some(format!("**{word}** by {name} ({})", verdict.evidence))
-            })
-            .collect();
-        if verdicts.is_empty() {
-            println!("- {target}: not judged, as a contestant did not run");
-        } else {
-            println!("- {target}: {}", verdicts.join("; "));
+    for ours in table.rows_of(Contestant::Throughline) {
+        for target in table.scenario.targets() {
+            let Some(verdict) = target.judge(ours, table) else {
+                println!("- {target}: not judged, as a contestant did not run");
+                continue;
+            };
+            let by_round = verdict.by_round.iter().map(|ratio| format!("{ratio:.2}"));
+            let by_round = match verdict.by_round.len() {
+                ..2 => String::new(),
+                _ => format!("; by round {}", Vec::from_iter(by_round).join(", ")),
+            };
+            let (word, name, evidence) = (verdict.word(), &ours.name, &verdict.evidence);
+            println!("- {target}: {word} ({name}: {evidence}{by_round})");
+        }
+        if ours.is_held_back() {
+            let name = &ours.name;
+            println!("- The clients and the origin filled their core before {name} filled its own");
         }
     }
 }
 
 fn heading(scenario: &Scenario) -> String {
-    let settings = scenario.settings.iter().map(|line| format!(", `{line}`"));
-    let (name, title, clients) = (scenario.name, scenario.title, scenario.clients);
-    let settings: String = settings.collect();
-    format!("{name}: {title} ({clients} clients{settings})")
+    format!("{}: {}", scenario.name, scenario.label())
 }
 
-fn table(rows: &[Row]) {
+fn print_rows(rows: &[Row]) {
     let samples = rows.iter().flat_map(|row| &row.rounds);
     let figures: BTreeSet<_> = samples.flat_map(Sample::keys).copied().collect();
     let column = |name: &str, cell: &dyn Fn(&Row) -> Option<String>| {
         let cells = rows.iter().map(|row| cell(row).unwrap_or("–".into()));
         Vec::from_iter([name.to_owned()].into_iter().chain(cells))
     };
-    let mut columns = vec![column("Contestant", &|row| Some(row.entrant.name.clone()))];
+    let mut columns = vec![column("Contestant", &|row| Some(row.name.clone()))];
     for figure in figures {
         columns.push(column(figure.name(), &|row| Some(figure.format(row.summary(figure)?))));
         if figure == Figure::Rate {

@@ -1,22 +1,26 @@
 //! Prepares the machine: one core for the proxy, another for the clients and the origin.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use super::scenario::{Scenario, Work};
+use super::schedule::Run;
+use super::setup::{Backend, Setup, Tuning};
 use crate::certificate::Certificate;
 use crate::system::{Scratch, tool};
 use crate::workspace;
 
 pub(super) struct Rig {
-    pub(super) proxy_core: usize,
-    pub(super) origin_core: usize,
+    /// One CPU of each core that we may use, or else two threads of the only one.
+    pub(super) cores: Vec<usize>,
+    /// Those of Throughline.
+    pub(super) binaries: Vec<PathBuf>,
     /// The Go origin, if a scenario needs it.
     pub(super) application: Option<PathBuf>,
     /// What every contestant serves, if a scenario needs TLS.
@@ -26,51 +30,64 @@ pub(super) struct Rig {
 
 impl Rig {
     /// Afterwards this thread, and whatever it starts, runs on the origin's core.
-    pub(super) fn prepare(scenarios: &[&Scenario]) -> Result<Self> {
-        let slots = scenarios.iter().map(|it| it.client_slots()).max();
-        // HAProxy will not start without two descriptors a slot and a few of its own.
-        raise_open_file_limit(2 * slots.unwrap_or_default() as u64 + 128)?;
-        let (origin_core, proxy_core) = two_cores()?;
+    pub(super) fn prepare(runs: &[Run], binaries: Vec<PathBuf>) -> Result<Self> {
+        let setups = || runs.iter().map(|run| &run.setup);
+        raise_open_file_limit(setups().map(Setup::open_files).max().unwrap_or_default() as u64)?;
+        let cores = cores()?;
 
         let scratch = Scratch::new()?;
-        let needs_go = |it: &&Scenario| matches!(it.work, Work::Application { .. });
-        let application = (scenarios.iter().any(needs_go))
+        let application = (setups().any(|it| it.backend == Backend::Go))
             .then(|| workspace::build_go("origin", &scratch))
             .transpose()?;
-        let certificate = (scenarios.iter().any(|it| it.tls.is_some()))
-            .then(|| Certificate::new(1))
-            .transpose()?;
+        let certificate = setups().any(Setup::is_tls).then(|| Certificate::new(1)).transpose()?;
 
-        let mut cores = CpuSet::new();
-        cores.set(origin_core);
-        sched_setaffinity(None, &cores)?;
-        Ok(Self { proxy_core, origin_core, application, certificate, _scratch: scratch })
+        let rig = Self { cores, binaries, application, certificate, _scratch: scratch };
+        let mut allowed = CpuSet::new();
+        allowed.set(rig.origin_core());
+        sched_setaffinity(None, &allowed)?;
+        Ok(rig)
     }
 
-    /// `None` if the scenario is not over TLS.
-    pub(super) fn certificate_for(&self, scenario: &Scenario) -> Option<&Certificate> {
-        scenario.tls.and(self.certificate.as_ref())
+    pub(super) fn origin_core(&self) -> usize {
+        self.cores[0]
     }
 
-    pub(super) fn on_proxy_core(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+    pub(super) fn proxy_core(&self) -> usize {
+        self.cores[1]
+    }
+
+    /// `None` if the run is not over TLS.
+    pub(super) fn certificate_for(&self, setup: &Setup) -> Option<&Certificate> {
+        self.certificate.as_ref().filter(|_| setup.is_tls())
+    }
+
+    /// A second worker has a core to itself if there is one, and else shares the origin's.
+    pub(super) fn on_proxy_cores(
+        &self,
+        setup: &Setup,
+        program: impl AsRef<OsStr>,
+    ) -> Result<Command> {
+        let mut list = self.proxy_core().to_string();
+        if setup.tuning == Tuning::TwoWorkers {
+            list += &format!(",{}", self.cores.get(2).unwrap_or(&self.origin_core()));
+        }
         let mut taskset = tool::TASKSET.command()?;
-        taskset.args(["--cpu-list", &self.proxy_core.to_string()]);
-        taskset.arg(program);
+        taskset.args(["--cpu-list", &list]).arg(program);
         Ok(taskset)
     }
 }
 
-/// Two allowed CPUs that, where the machine has such, are not threads of one core.
-fn two_cores() -> Result<(usize, usize)> {
+fn cores() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
-    let mut cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
-    let siblings = |cpu: usize| {
-        let topology = format!("/sys/devices/system/cpu/cpu{cpu}/topology");
-        fs::read(topology + "/thread_siblings_list").ok()
+    let cpus = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
+    ensure!(cpus.len() >= 2, "the benchmark needs two CPUs");
+    let mut seen = HashSet::new();
+    let is_new_core = |cpu: &usize| {
+        let siblings = format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list");
+        fs::read(siblings).map_or(true, |siblings| seen.insert(siblings))
     };
-    let first = cpus.next().context("no CPU is allowed")?;
-    let second = cpus.min_by_key(|&cpu| siblings(cpu) == siblings(first));
-    Ok((first, second.context("the benchmark needs two CPUs")?))
+    let cores = Vec::from_iter(cpus.iter().copied().filter(is_new_core));
+    Ok(if cores.len() >= 2 { cores } else { cpus[..2].to_vec() })
 }
 
 fn raise_open_file_limit(needed: u64) -> Result<()> {

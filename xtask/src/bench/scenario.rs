@@ -3,198 +3,264 @@
 use std::time::Duration;
 
 use super::clients::Slow;
-use super::contestant::Contestant::{self, Haproxy, Nginx, Throughline, Unlogged};
-use super::figure::Figure::{
-    BackendConnections, CpuPerRequest, Duplicates, Errors, P99, Rate, Recovery,
+use super::contestant::Contestant::{
+    self, Baseline, Direct, H2o, Haproxy, Nginx, Throughline, Varnish,
 };
-use super::target::Target::{self, AtMost, Ratio};
+use super::figure::Figure::{
+    self, BackendConnections, CpuPerRequest, Duplicates, Errors, IdleMemory, Median, Memory, P99,
+    Rate, Recovery,
+};
+use super::requests::{Requests, Routes};
+use super::setup::{Backend, Load, Pace, Setup, Tuning};
+use super::target::Rival::{Itself, NoProxy, Peer};
+use super::target::Target::{self, AtMost, OnFourCores, Ratio};
 use crate::h2load::Manner;
-use crate::system::tool::{self, Tool};
+
+/// The scenarios of one table.
+pub(super) struct Section {
+    pub(super) title: &'static str,
+    pub(super) scenarios: &'static [Scenario],
+}
 
 pub(super) struct Scenario {
     pub(super) name: &'static str,
     pub(super) title: &'static str,
-    pub(super) work: Work,
-    pub(super) clients: usize,
-    /// How h2load, in place of wrk, uses its connections if they are over TLS.
-    pub(super) tls: Option<Manner>,
+    pub(super) setup: Setup,
     pub(super) contestants: &'static [Contestant],
-    /// The most backend connections that a proxy may hold.
-    pub(super) max_connections: Option<usize>,
-    /// Lines for Throughline's upstream table.
-    pub(super) settings: &'static [&'static str],
-    /// The format of Throughline's access log, if it writes one.
-    pub(super) access_log: Option<&'static str>,
-    pub(super) targets: &'static [Target],
+    /// What Throughline is also run with, to be compared with itself, and a name for that.
+    pub(super) baseline: Option<(&'static str, Setup)>,
+    /// What the summary gives for each contestant. The chart shows the first.
+    pub(super) figures: &'static [Figure],
+    targets: &'static [Target],
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Work {
-    /// wrk fetches a file from nginx.
-    File {
-        bytes: usize,
-        /// Whether the origin closes a connection after its default number of requests.
-        origin_closes: bool,
-        /// Whether the measurement starts with the proxy's first request.
-        cold: bool,
-    },
-    /// Our own clients call a Go application, which serves each connection serially.
-    Application {
-        /// How long a request takes that is not slow.
-        delay: Duration,
-        slow: Option<Slow>,
-    },
+pub(super) fn all() -> impl Iterator<Item = &'static Scenario> {
+    SECTIONS.iter().flat_map(|section| section.scenarios)
 }
 
-pub(super) const SCENARIOS: &[Scenario] = &[
-    FILE,
-    Scenario { name: "file-4096", clients: 4096, ..FILE },
-    ONE_CONNECTION,
-    Scenario { name: "one-connection-4096", clients: 4096, ..ONE_CONNECTION },
-    Scenario {
-        name: "app-10ms",
-        title: "an application that takes 10 ms a request",
-        work: Work::Application { delay: Duration::from_millis(10), slow: None },
-        clients: 128,
-        targets: &[Ratio(Rate, 0.95), FEW_DUPLICATES, NO_ERRORS],
-        ..SLOW_PATH
-    },
-    SLOW_PATH,
-    SLOW_ONE_IN_100,
-    Scenario {
-        name: "recovery-path",
-        title: "16 clients on a 200 ms path stop, and the other 32 go on",
-        contestants: &[Throughline],
-        targets: RECOVERS,
-        ..SLOW_PATH
-    },
-    Scenario {
-        name: "recovery-1-in-100",
-        title: "1 request in 100 takes 200 ms, and then none does",
-        contestants: &[Throughline],
-        targets: RECOVERS,
-        ..SLOW_ONE_IN_100
-    },
-    Scenario {
-        name: "closing-origin",
-        title: "a 3-byte file from nginx at its default `keepalive_requests`, from a cold start",
-        work: Work::File { bytes: 3, origin_closes: true, cold: true },
-        clients: 4096,
-        contestants: &[Nginx, Haproxy, Throughline],
-        targets: &[AtMost(BackendConnections, 64.0), NO_ERRORS],
-        ..FILE
-    },
-    ACCESS_LOG,
-    Scenario {
-        name: "access-log-json",
-        title: "a 3-byte file, with and without a JSON access log on disk",
-        access_log: Some("json"),
-        ..ACCESS_LOG
-    },
-    Scenario {
-        name: "h2-tls",
-        title: "a 3-byte file over HTTP/2 and TLS 1.3, with 16 streams on each connection",
-        clients: 16,
-        tls: Some(Manner::Http2(16)),
-        ..TLS
-    },
-    TLS,
-    Scenario {
-        name: "handshakes",
-        title: "a full TLS 1.3 handshake for each request",
-        clients: 32,
-        tls: Some(Manner::Handshakes),
-        // A handshake costs the client more than the server, so the client may set the rate.
-        targets: &[Ratio(Rate, 1.0), Ratio(CpuPerRequest, 1.0), NO_ERRORS],
-        ..TLS
-    },
+pub(super) const SECTIONS: &[Section] = &[
+    Section { title: "A 3-byte file from nginx", scenarios: SMALL_FILE },
+    Section { title: "Large bodies", scenarios: LARGE_BODIES },
+    Section { title: "TLS", scenarios: TLS },
+    Section { title: "Applications", scenarios: APPLICATIONS },
+    Section { title: "Cache hits", scenarios: CACHE },
+    Section { title: "Memory for an idle connection", scenarios: IDLE },
+    Section { title: "Throughline against itself", scenarios: OWN_COSTS },
 ];
 
-const FILE: Scenario = Scenario {
-    name: "file-256",
-    title: "a 3-byte file",
-    work: Work::File { bytes: 3, origin_closes: false, cold: false },
+const SMALL_FILE: &[Scenario] = &[
+    race("file-256", "Plain requests", FILE).among(WITH_DIRECT).aiming(&[
+        Ratio(Rate, 1.7, Peer),
+        Ratio(CpuPerRequest, 0.5, Peer),
+        Ratio(P99, 1.0, Peer),
+        Ratio(Rate, 0.85, NoProxy),
+    ]),
+    race("file-4096", "Plain requests", CROWD).among(WITH_DIRECT).showing(FOOTPRINT).aiming(&[
+        Ratio(Rate, 1.6, Peer),
+        Ratio(CpuPerRequest, 0.5, Peer),
+        Ratio(P99, 1.0, Peer),
+        Ratio(Rate, 0.7, NoProxy),
+    ]),
+    race("browser-heads", "A browser's heads", sending(Requests::Browser))
+        .aiming(&[Ratio(Rate, 1.6, Peer)]),
+    race("long-target", "A 2 KB target", sending(Requests::LongTarget))
+        .aiming(&[Ratio(Rate, 1.6, Peer)]),
+    race("one-connection-256", "One backend connection", over_one_connection(FILE))
+        .among(QUEUEING)
+        .aiming(&[Ratio(Rate, 2.0, Peer)]),
+    race("one-connection-4096", "One backend connection", over_one_connection(CROWD))
+        .among(QUEUEING)
+        .beside("no limit", CROWD)
+        .aiming(&[Ratio(Rate, 2.5, Peer), Ratio(Rate, 0.9, Itself)]),
+    race("pipelining-clients", "Clients that pipeline 16 deep", sending(Requests::Pipelined(16)))
+        .aiming(&[Ratio(Rate, 3.0, Peer)]),
+    race("pipeline-off", r#"`pipeline = "off"`"#, tuned(Tuning::Pipeline("off"))).aiming(LEVEL),
+    race("post", "1 KB POSTs", sending(Requests::Post(1024))).aiming(LEVEL),
+    race("new-connections", "A new connection per request", sending(Requests::Closing))
+        .aiming(LEVEL),
+    race("one-client", "Median latency", Setup { clients: 1, ..FILE })
+        .among(WITH_DIRECT)
+        .showing(&[Median, Rate, CpuPerRequest])
+        .aiming(&[Ratio(Median, 1.0, Peer)]),
+    race(
+        "closing-origin",
+        "Cold start, origin closes after 1,000 requests",
+        Setup { pace: Pace::COLD, ..served_by(Backend::Closing, 4096) },
+    )
+    .showing(FOOTPRINT)
+    .aiming(&[AtMost(BackendConnections, 64.0)]),
+];
+
+const LARGE_BODIES: &[Scenario] = &[
+    race("body-64k", "64 KiB bodies", served_by(Backend::File(64 << 10), 64))
+        .aiming(&[Ratio(Rate, 1.1, Peer)]),
+    race("body-1m", "1 MiB bodies", served_by(Backend::File(1 << 20), 16))
+        .aiming(&[Ratio(Rate, 1.1, Peer)]),
+];
+
+const TLS: &[Scenario] = &[
+    race("h2-tls", "HTTP/2 over TLS, 16 streams each", secure(Manner::Http2(16), 16))
+        .aiming(&[Ratio(Rate, 1.3, Peer)]),
+    race("h1-tls", "HTTP/1.1 over TLS", secure(Manner::Http1, 256))
+        .aiming(&[Ratio(Rate, 1.3, Peer)]),
+    // A handshake costs the client more than the server, so the client may set the rate.
+    race("handshakes", "A full handshake per request", secure(Manner::Handshakes, 32))
+        .aiming(&[Ratio(Rate, 1.0, Peer), Ratio(CpuPerRequest, 1.0, Peer)]),
+];
+
+const APPLICATIONS: &[Scenario] = &[
+    race("node", "Node", served_by(Backend::Node, 64)).aiming(&[NO_LOSS]),
+    race("gunicorn", "gunicorn", served_by(Backend::Gunicorn, 16)).aiming(&[NO_LOSS]),
+    race("app-10ms", "Go, 10 ms a request", Setup { pace: Pace::BRISK, ..go(10, None, 128) })
+        .aiming(&[NO_LOSS, FEW_DUPLICATES]),
+    race("slow-path", "Go, 16 of the clients on a 200 ms path", go(0, Some(Slow::Clients(16)), 48))
+        .aiming(BESIDE_SLOW_REQUESTS),
+    race("slow-1-in-100", "Go, 1 request in 100 takes 200 ms", go(0, Some(Slow::OneIn(100)), 48))
+        .aiming(BESIDE_SLOW_REQUESTS),
+];
+
+const CACHE: &[Scenario] = &[
+    race("cache-small", "Hits on 3 bytes", served_by(Backend::CacheableFile(3), 256))
+        .among(CACHING)
+        .aiming(&[Ratio(CpuPerRequest, 0.8, Peer)]),
+    race("cache-64k", "Hits on 64 KiB", served_by(Backend::CacheableFile(64 << 10), 64))
+        .among(CACHING),
+];
+
+const IDLE: &[Scenario] = &[idle("idle-1500", 1500), idle("idle-15000", 15_000)];
+
+const OWN_COSTS: &[Scenario] = &[
+    alone("two-workers", "Two workers", tuned(Tuning::TwoWorkers))
+        .beside("one worker", FILE)
+        .aiming(&[OnFourCores(&Ratio(CpuPerRequest, 1.15, Itself))]),
+    alone("access-log-combined", "A combined access log", tuned(Tuning::AccessLog("combined")))
+        .beside("no log", FILE)
+        .aiming(SMALL_LOSS),
+    alone("access-log-json", "A JSON access log", tuned(Tuning::AccessLog("json")))
+        .beside("no log", FILE)
+        .aiming(SMALL_LOSS),
+    alone("routes-hosts", "5,000 routes by host", routed(Routes::Hosts(5000)))
+        .beside("five routes", routed(Routes::Hosts(5)))
+        .aiming(AS_FAST),
+    alone("routes-prefixes", "5,000 routes by prefix", routed(Routes::Prefixes(5000)))
+        .beside("five routes", routed(Routes::Prefixes(5)))
+        .aiming(AS_FAST),
+    alone("slow-heads", "Beside 5,000 slow heads", Setup { slow_heads: 5000, ..LONG_FILE })
+        .beside("no slow heads", LONG_FILE)
+        .aiming(SMALL_LOSS),
+];
+
+const FILE: Setup = Setup {
+    backend: Backend::File(3),
+    load: Load::Wrk(Requests::Bare),
     clients: 256,
-    tls: None,
-    contestants: Contestant::ALL,
+    slow_heads: 0,
     max_connections: None,
-    settings: &[],
-    access_log: None,
-    targets: &[Ratio(Rate, 1.3), NO_ERRORS],
+    tuning: Tuning::None,
+    pace: Pace::BRISK,
 };
+const CROWD: Setup = Setup { load: Load::Crowd, clients: 4096, pace: Pace::CROWDED, ..FILE };
+const LONG_FILE: Setup = Setup { pace: Pace::SIEGE, ..FILE };
 
-const ONE_CONNECTION: Scenario = Scenario {
-    name: "one-connection-256",
-    title: "a 3-byte file over one backend connection",
-    // Open-source nginx cannot queue requests at a connection limit.
-    contestants: &[Haproxy, Throughline],
-    max_connections: Some(1),
-    targets: &[Ratio(Rate, 2.0), NO_ERRORS],
-    ..FILE
-};
+const PROXIES: &[Contestant] = &[Nginx, Haproxy, H2o, Throughline];
+const WITH_DIRECT: &[Contestant] = &[Direct, Nginx, Haproxy, H2o, Throughline];
+/// Neither H2O nor open-source nginx can queue requests at a connection limit.
+const QUEUEING: &[Contestant] = &[Haproxy, Throughline];
+const CACHING: &[Contestant] = &[Nginx, Varnish, Throughline];
 
-const ACCESS_LOG: Scenario = Scenario {
-    name: "access-log-combined",
-    title: "a 3-byte file, with and without a combined access log on disk",
-    contestants: &[Unlogged, Throughline],
-    access_log: Some("combined"),
-    targets: &[Ratio(Rate, 0.9), NO_ERRORS],
-    ..FILE
-};
+const SPEED: &[Figure] = &[Rate, CpuPerRequest, P99];
+const FOOTPRINT: &[Figure] = &[Rate, CpuPerRequest, P99, BackendConnections, Memory];
 
-const TLS: Scenario = Scenario {
-    name: "h1-tls",
-    title: "a 3-byte file over HTTP/1.1 and TLS 1.3",
-    tls: Some(Manner::Http1),
-    contestants: &[Nginx, Haproxy, Throughline],
-    ..FILE
-};
-
-const SLOW_PATH: Scenario = Scenario {
-    name: "slow-path",
-    title: "32 clients on an instant path beside 16 on a 200 ms path, counting the fast requests",
-    work: Work::Application { delay: Duration::ZERO, slow: Some(Slow::Clients(16)) },
-    clients: 48,
-    tls: None,
-    contestants: Contestant::ALL,
-    max_connections: None,
-    settings: &[r#"pipeline = "on""#],
-    access_log: None,
-    targets: &[Ratio(Rate, 0.95), Ratio(P99, 1.5), FEW_DUPLICATES, NO_ERRORS],
-};
-
-const SLOW_ONE_IN_100: Scenario = Scenario {
-    name: "slow-1-in-100",
-    title: "1 request in 100 on a single path takes 200 ms, counting the fast requests",
-    work: Work::Application { delay: Duration::ZERO, slow: Some(Slow::OneIn(100)) },
-    ..SLOW_PATH
-};
-
-const NO_ERRORS: Target = AtMost(Errors, 0.0);
+const LEVEL: &[Target] = &[Ratio(Rate, 1.0, Peer)];
+const NO_LOSS: Target = Ratio(Rate, 0.95, Peer);
+const SMALL_LOSS: &[Target] = &[Ratio(Rate, 0.9, Itself)];
+const AS_FAST: &[Target] = &[Ratio(Rate, 0.95, Itself), Ratio(CpuPerRequest, 1.05, Itself)];
 const FEW_DUPLICATES: Target = AtMost(Duplicates, 0.5);
-const RECOVERS: &[Target] = &[AtMost(Recovery, 10.0), NO_ERRORS];
+const BESIDE_SLOW_REQUESTS: &[Target] =
+    &[NO_LOSS, Ratio(P99, 1.5, Peer), FEW_DUPLICATES, AtMost(Recovery, 10.0)];
+
+const fn race(name: &'static str, title: &'static str, setup: Setup) -> Scenario {
+    let (contestants, figures) = (PROXIES, SPEED);
+    Scenario { name, title, setup, contestants, baseline: None, figures, targets: &[] }
+}
+
+const fn alone(name: &'static str, title: &'static str, setup: Setup) -> Scenario {
+    race(name, title, setup).among(&[Throughline])
+}
+
+const fn idle(name: &'static str, clients: usize) -> Scenario {
+    race(name, "Memory when idle", Setup { load: Load::Idle, clients, pace: Pace::ONCE, ..FILE })
+        .showing(&[IdleMemory])
+        .aiming(&[AtMost(IdleMemory, 1.0)])
+}
+
+const fn sending(requests: Requests) -> Setup {
+    Setup { load: Load::Wrk(requests), ..FILE }
+}
+
+const fn routed(routes: Routes) -> Setup {
+    sending(Requests::Routed(routes))
+}
+
+const fn tuned(tuning: Tuning) -> Setup {
+    Setup { tuning, ..FILE }
+}
+
+const fn served_by(backend: Backend, clients: usize) -> Setup {
+    Setup { backend, clients, ..FILE }
+}
+
+const fn over_one_connection(setup: Setup) -> Setup {
+    Setup { max_connections: Some(1), ..setup }
+}
+
+const fn secure(manner: Manner, clients: usize) -> Setup {
+    Setup { load: Load::Tls(manner), clients, ..FILE }
+}
+
+const fn go(delay_ms: u64, slow: Option<Slow>, clients: usize) -> Setup {
+    Setup {
+        load: Load::Mixed { delay: Duration::from_millis(delay_ms), slow },
+        tuning: Tuning::Pipeline("on"),
+        pace: Pace::PATIENT,
+        ..served_by(Backend::Go, clients)
+    }
+}
 
 impl Scenario {
-    pub(super) fn tools(&self) -> Vec<Tool> {
-        match self.work {
-            Work::File { .. } if self.tls.is_some() => {
-                vec![tool::NGINX, tool::H2LOAD, tool::OPENSSL]
-            }
-            Work::File { .. } => vec![tool::NGINX, tool::WRK],
-            Work::Application { .. } => vec![tool::GO],
+    /// The title, and how many clients there are.
+    pub(super) fn label(&self) -> String {
+        match self.setup.clients {
+            1 => format!("{}, one client", self.title),
+            count => format!("{}, {} clients", self.title, super::figure::grouped(count as u64)),
         }
     }
 
-    pub(super) fn times_recovery(&self) -> bool {
-        self.targets.iter().any(|it| it.figure() == Recovery)
+    /// All who run, and under what conditions.
+    pub(super) fn field(&self) -> impl Iterator<Item = (Contestant, Setup)> {
+        let untuned = Setup { tuning: Tuning::None, ..self.setup };
+        (self.contestants.iter())
+            .map(move |&it| (it, if it == Throughline { self.setup } else { untuned }))
+            .chain(self.baseline.map(|(_, setup)| (Baseline, setup)))
     }
 
-    /// Room for every client twice, since those of the warm-up may not all have been closed yet.
-    pub(super) fn client_slots(&self) -> usize {
-        let streams = match self.tls {
-            Some(Manner::Http2(streams)) => streams,
-            _ => 1,
-        };
-        2 * self.clients * streams + 64
+    pub(super) fn targets(&self) -> impl Iterator<Item = Target> {
+        self.targets.iter().copied().chain([AtMost(Errors, 0.0)])
+    }
+
+    const fn among(self, contestants: &'static [Contestant]) -> Self {
+        Self { contestants, ..self }
+    }
+
+    const fn beside(self, name: &'static str, setup: Setup) -> Self {
+        Self { baseline: Some((name, setup)), ..self }
+    }
+
+    const fn showing(self, figures: &'static [Figure]) -> Self {
+        Self { figures, ..self }
+    }
+
+    const fn aiming(self, targets: &'static [Target]) -> Self {
+        Self { targets, ..self }
     }
 }

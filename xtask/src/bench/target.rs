@@ -2,115 +2,207 @@
 
 use std::fmt;
 
-use super::figure::{Figure, Row};
+use super::contestant::Contestant;
+use super::figure::Figure;
+use super::results::{Row, Table};
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
-    /// Our median over that of the peer that is best at this figure: a floor for the rate, and a
-    /// ceiling for any other.
-    Ratio(Figure, f64),
+    /// Our median over the rival's: a floor for the rate, and a ceiling for any other figure.
+    Ratio(Figure, f64, Rival),
     /// A ceiling that holds in every round.
     AtMost(Figure, f64),
+    /// Reported but not judged on a smaller machine.
+    OnFourCores(&'static Target),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rival {
+    /// Whichever peer is best at the figure in question.
+    Peer,
+    NoProxy,
+    /// The same binary in the scenario's baseline.
+    Itself,
 }
 
 pub(super) struct Verdict {
-    pub(super) met: bool,
+    /// `None` where the evidence cannot settle it.
+    pub(super) met: Option<bool>,
     pub(super) evidence: String,
+    /// The ratio in each round, which shows whether the machine drifted by more than the margin.
+    pub(super) by_round: Vec<f64>,
 }
 
 impl Target {
     pub(super) fn figure(self) -> Figure {
-        let (Self::Ratio(figure, _) | Self::AtMost(figure, _)) = self;
-        figure
+        match self {
+            Self::Ratio(figure, ..) | Self::AtMost(figure, _) => figure,
+            Self::OnFourCores(target) => target.figure(),
+        }
     }
 
-    /// `None` when a contestant that the verdict depends on did not run.
-    pub(super) fn judge(self, ours: &Row, peers: &[Option<&Row>]) -> Option<Verdict> {
+    /// The bound alone, such as `≥ 1.7`.
+    pub(super) fn bound(self) -> String {
         match self {
-            Self::Ratio(figure, bound) => {
-                let sign = if figure == Figure::Rate { 1.0 } else { -1.0 };
-                let medians = peers.iter().map(|&row| Some((row?.summary(figure)?, row?)));
-                let (best, peer) = (medians.collect::<Option<Vec<_>>>()?.into_iter())
-                    .max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
-                let ratio = ours.summary(figure)? / best;
-                // These show whether the machine drifted by more than the margin.
-                let by_round: Vec<_> = (ours.rounds.iter().zip(&peer.rounds))
-                    .map(|(ours, theirs)| format!("{:.2}", ours[&figure] / theirs[&figure]))
-                    .collect();
-                let (name, by_round) = (&peer.entrant.name, by_round.join(", "));
+            Self::Ratio(figure, bound, _) if figure.more_is_better() => format!("≥ {bound}"),
+            Self::Ratio(_, bound, _) => format!("≤ {bound}"),
+            Self::AtMost(figure, bound) => format!("≤ {}", figure.format(bound)),
+            Self::OnFourCores(target) => format!("{} on four cores", target.bound()),
+        }
+    }
+
+    /// `None` when there is nothing to compare.
+    pub(super) fn judge(self, ours: &Row, table: Table) -> Option<Verdict> {
+        match self {
+            Self::Ratio(figure, bound, rival) => {
+                let (ratio, best) = rival.ratio(figure, ours, table)?;
+                let field = table.scenario.field().filter(|&(it, _)| rival.includes(it));
+                let all_ran = field.count() == rival.medians(figure, ours, table).count();
+                let met = if figure.more_is_better() { ratio >= bound } else { ratio <= bound };
+                let by_round = (ours.rounds.iter().zip(&best.rounds))
+                    .filter_map(|(ours, theirs)| Some(ours.get(&figure)? / theirs.get(&figure)?));
                 Some(Verdict {
-                    met: ratio.is_finite() && sign * ratio >= sign * bound,
-                    evidence: format!("{ratio:.3}× {name}; by round {by_round}"),
+                    met: all_ran.then_some(met && ratio.is_finite()),
+                    evidence: format!("{ratio:.2}× {}", best.name),
+                    by_round: by_round.collect(),
                 })
             }
             Self::AtMost(figure, bound) => {
                 let (_, worst) = ours.range(figure)?;
-                Some(Verdict {
-                    met: worst <= bound,
-                    evidence: format!("{} in the worst round", figure.format(worst)),
-                })
+                let evidence = figure.format(worst);
+                Some(Verdict { met: Some(worst <= bound), evidence, by_round: Vec::new() })
             }
+            Self::OnFourCores(target) => {
+                let verdict = target.judge(ours, table)?;
+                Some(Verdict { met: verdict.met.filter(|_| table.cores >= 4), ..verdict })
+            }
+        }
+    }
+}
+
+impl Rival {
+    /// Our median over the best of the rival's, and the row that has that.
+    pub(super) fn ratio<'a>(
+        self,
+        figure: Figure,
+        ours: &Row,
+        table: Table<'a>,
+    ) -> Option<(f64, &'a Row)> {
+        let sign = if figure.more_is_better() { 1.0 } else { -1.0 };
+        let medians = self.medians(figure, ours, table);
+        let (best, row) = medians.max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
+        Some((ours.summary(figure)? / best, row))
+    }
+
+    fn medians<'a>(
+        self,
+        figure: Figure,
+        ours: &Row,
+        table: Table<'a>,
+    ) -> impl Iterator<Item = (f64, &'a Row)> {
+        let binary = if self == Self::Itself { ours.binary } else { 0 };
+        (table.rows.iter())
+            .filter(move |row| self.includes(row.contestant) && row.binary == binary)
+            .filter_map(move |row| Some((row.summary(figure)?, row)))
+    }
+
+    fn includes(self, contestant: Contestant) -> bool {
+        match self {
+            Self::Peer => contestant.is_peer(),
+            Self::NoProxy => contestant == Contestant::Direct,
+            Self::Itself => contestant == Contestant::Baseline,
+        }
+    }
+}
+
+impl Verdict {
+    pub(super) fn word(&self) -> &'static str {
+        match self.met {
+            Some(true) => "met",
+            Some(false) => "**missed**",
+            None => "not judged",
         }
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ", self.figure().name())?;
+        let (name, bound) = (self.figure().name(), self.bound());
         match *self {
-            Self::Ratio(Figure::Rate, bound) => write!(f, "at least {bound}× the best peer's"),
-            Self::Ratio(_, bound) => write!(f, "at most {bound}× the best peer's"),
-            Self::AtMost(figure, bound) => write!(f, "at most {}", figure.format(bound)),
+            Self::Ratio(.., Rival::Peer) => write!(f, "{name} {bound}× the best peer's"),
+            Self::Ratio(.., Rival::NoProxy) => write!(f, "{name} {bound}× that with no proxy"),
+            Self::Ratio(.., Rival::Itself) => write!(f, "{name} {bound}× the baseline's"),
+            Self::AtMost(..) => write!(f, "{name} {bound} in every round"),
+            Self::OnFourCores(target) => write!(f, "{target}, given four cores"),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::contestant::{Contestant, Entrant};
+    use super::super::scenario;
+    use super::Contestant::{Baseline, Direct, H2o, Haproxy, Nginx, Throughline};
     use super::*;
 
-    static ENTRANT: Entrant =
-        Entrant { contestant: Contestant::Nginx, name: String::new(), binary: None };
-
-    fn row(figure: Figure, values: &[f64]) -> Row<'static> {
-        let mut row = Row::new(&ENTRANT);
-        row.rounds = values.iter().map(|&it| [(figure, it)].into()).collect();
-        row
+    /// Judges `ours` beside one round of each of the `others`, on two cores.
+    fn is_met(
+        name: &str,
+        target: Target,
+        ours: &[f64],
+        others: &[(Contestant, f64)],
+    ) -> Option<bool> {
+        let row = |contestant, values: &[f64]| {
+            let rounds = values.iter().map(|&it| [(target.figure(), it)].into()).collect();
+            Row { contestant, binary: 0, name: String::new(), rounds }
+        };
+        let rows = Vec::from_iter(others.iter().map(|&(who, value)| row(who, &[value])));
+        let scenario = scenario::all().find(|it| it.name == name).unwrap();
+        let table = Table { scenario, rows: &rows, cores: 2 };
+        target.judge(&row(Throughline, ours), table).unwrap().met
     }
 
-    fn is_met(target: Target, ours: &[f64], peers: &[f64]) -> bool {
-        let figure = target.figure();
-        let peers: Vec<_> = peers.iter().map(|&it| row(figure, &[it])).collect();
-        let peers: Vec<_> = peers.iter().map(Some).collect();
-        target.judge(&row(figure, ours), &peers).unwrap().met
-    }
+    const FIELD: &[(Contestant, f64)] =
+        &[(Direct, 200.0), (Nginx, 50.0), (Haproxy, 100.0), (H2o, 70.0)];
 
     #[test]
-    fn the_median_rate_is_held_against_the_faster_peer() {
-        let target = Target::Ratio(Figure::Rate, 1.3);
-        assert!(is_met(target, &[10.0, 131.0, 140.0], &[50.0, 100.0]));
-        assert!(!is_met(target, &[10.0, 129.0, 900.0], &[50.0, 100.0]));
+    fn the_median_rate_is_held_against_the_fastest_peer() {
+        let target = Target::Ratio(Figure::Rate, 1.3, Rival::Peer);
+        assert_eq!(is_met("file-256", target, &[10.0, 131.0, 140.0], FIELD), Some(true));
+        assert_eq!(is_met("file-256", target, &[10.0, 129.0, 900.0], FIELD), Some(false));
     }
 
     #[test]
     fn latency_is_held_against_the_peer_with_the_lowest() {
-        let target = Target::Ratio(Figure::P99, 1.5);
-        assert!(is_met(target, &[2.9], &[2.0, 10.0]));
-        assert!(!is_met(target, &[3.1], &[2.0, 10.0]));
+        let target = Target::Ratio(Figure::P99, 1.5, Rival::Peer);
+        assert_eq!(is_met("file-256", target, &[74.0], FIELD), Some(true));
+        assert_eq!(is_met("file-256", target, &[76.0], FIELD), Some(false));
+    }
+
+    #[test]
+    fn no_proxy_is_a_rival_of_its_own() {
+        let target = Target::Ratio(Figure::Rate, 0.85, Rival::NoProxy);
+        assert_eq!(is_met("file-256", target, &[171.0], FIELD), Some(true));
+        assert_eq!(is_met("file-256", target, &[169.0], FIELD), Some(false));
     }
 
     #[test]
     fn one_bad_round_breaks_a_ceiling() {
         let target = Target::AtMost(Figure::Errors, 0.0);
-        assert!(is_met(target, &[0.0, 0.0, 0.0], &[]));
-        assert!(!is_met(target, &[0.0, 1.0, 0.0], &[]));
+        assert_eq!(is_met("file-256", target, &[0.0, 0.0, 0.0], &[]), Some(true));
+        assert_eq!(is_met("file-256", target, &[0.0, 1.0, 0.0], &[]), Some(false));
     }
 
     #[test]
     fn a_ratio_is_not_judged_while_a_peer_is_absent() {
-        let ours = row(Figure::Rate, &[2.0]);
-        let verdict = Target::Ratio(Figure::Rate, 1.0).judge(&ours, &[Some(&ours), None]);
-        assert!(verdict.is_none());
+        let target = Target::Ratio(Figure::Rate, 1.0, Rival::Peer);
+        assert_eq!(is_met("file-256", target, &[900.0], &FIELD[..3]), None);
+    }
+
+    #[test]
+    fn a_target_for_four_cores_is_not_judged_on_two() {
+        const TARGET: Target = Target::Ratio(Figure::CpuPerRequest, 1.15, Rival::Itself);
+        let judge = |target| is_met("two-workers", target, &[2.0], &[(Baseline, 1.0)]);
+        assert_eq!(judge(TARGET), Some(false));
+        assert_eq!(judge(Target::OnFourCores(&TARGET)), None);
     }
 }

@@ -1,51 +1,55 @@
-//! One contestant's turn at one scenario: new processes, a warm-up, and a measurement.
+//! One contestant's turn in a round: new processes, a warm-up, and a measurement.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
 
-use super::Options;
 use super::clients::{Clients, Slow};
-use super::contestant::{self, Contestant, Entrant};
-use super::figure::{Figure, Sample};
-use super::origin::{Origin, PATH};
+use super::contestant::{self, Contestant};
+use super::figure::{Figure, NEVER, Sample};
+use super::origin::Origin;
+use super::requests::Requests;
 use super::rig::Rig;
-use super::scenario::{Scenario, Work};
-use crate::h2load;
+use super::schedule::Run;
+use super::setup::{Load, Pace, Setup};
+use super::slow_heads::SlowHeads;
+use super::{Options, idle, peers};
 use crate::servers::Server;
 use crate::servers::throughline::Proxy;
-use crate::system::procfs;
+use crate::system::{procfs, wait_for};
 use crate::wrk::{self, Tally};
+use crate::{h2load, http};
 
-const WARM_UP: Duration = Duration::from_secs(1);
-/// How long a proxy has to find its number of backend connections.
+/// How long a proxy has, from a cold start, to find its number of backend connections.
 const SETTLING: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(8);
 
 pub(super) fn run(
-    scenario: &Scenario,
-    entrant: &Entrant,
+    run: &Run,
+    origin: &Origin,
     rig: &Rig,
     options: &Options,
     label: &str,
 ) -> Result<Sample> {
-    let origin = Origin::start(scenario, rig)?;
-    let address = origin.server.address;
-    let front = match entrant.contestant {
+    origin.wait_until_idle()?;
+    let (setup, address) = (&run.setup, origin.server.address);
+    let front = match run.contestant {
         Contestant::Direct => Front::Nothing,
-        Contestant::Nginx => Front::Peer(contestant::start_nginx(scenario, address, rig)?),
-        Contestant::Haproxy => Front::Peer(contestant::start_haproxy(scenario, address, rig)?),
-        Contestant::Throughline | Contestant::Unlogged => {
-            let proxy =
-                contestant::start_throughline(scenario, address, rig, entrant, options, label);
+        Contestant::Nginx => Front::Peer(peers::start_nginx(setup, address, rig)?),
+        Contestant::Haproxy => Front::Peer(peers::start_haproxy(setup, address, rig)?),
+        Contestant::H2o => Front::Peer(peers::start_h2o(setup, address, rig)?),
+        Contestant::Varnish => Front::Peer(peers::start_varnish(setup, address, rig)?),
+        Contestant::Throughline | Contestant::Baseline => {
+            let binary = &rig.binaries[run.binary];
+            let proxy = contestant::start_throughline(setup, address, rig, binary, options, label);
             Front::Throughline(proxy?)
         }
     };
-    let trial = Trial { scenario, rig, origin: &origin, front: &front, length: options.length() };
-    let sample = match scenario.work {
-        Work::File { cold, .. } => trial.fetch_file(cold),
-        Work::Application { delay, slow } => trial.call_application(delay, slow),
-    };
-    let sample = sample.with_context(|| format!("the log ends:\n{}\n", trial.entrance().log()))?;
+    let trial = Trial { setup, rig, origin, front: &front, pace: options.pace(setup.pace) };
+    let sample =
+        trial.run().with_context(|| format!("the log ends:\n{}\n", trial.entrance().log()))?;
     if let (Front::Throughline(proxy), Some(_)) = (front, &options.wrap) {
         proxy.server.terminate()?;
     }
@@ -60,60 +64,126 @@ enum Front {
 }
 
 struct Trial<'a> {
-    scenario: &'a Scenario,
+    setup: &'a Setup,
     rig: &'a Rig,
     origin: &'a Origin,
     front: &'a Front,
-    length: Duration,
+    pace: Pace,
 }
 
 impl Trial<'_> {
-    fn fetch_file(&self, cold: bool) -> Result<Sample> {
-        let (server, clients) = (self.entrance(), self.scenario.clients);
-        let load = |length| match self.scenario.tls {
-            Some(manner) => h2load::run(server.address, PATH, manner, clients, length),
-            None => wrk::run(&server.url(PATH), clients, length),
-        };
-        if cold {
-            let length = self.length.max(SETTLING + Duration::from_secs(1));
-            return self.measure(SETTLING, || load(length));
+    fn run(&self) -> Result<Sample> {
+        let (server, target, clients) = (self.entrance(), self.origin.target, self.setup.clients);
+        // Some listen before they can serve.
+        if !self.setup.is_tls() && self.setup.routes().is_none() {
+            let length = http::get(server.address, target)?.len();
+            ensure!(length == self.setup.backend.bytes(), "a body came with {length} bytes");
         }
-        let warm_up = load(WARM_UP)?;
-        let mut sample = self.measure(SETTLING.min(self.length / 2), || load(self.length))?;
-        *sample.entry(Figure::Errors).or_default() += warm_up.errors as f64;
+        match self.setup.load {
+            Load::Wrk(requests) if self.setup.slow_heads > 0 => self.beside_slow_heads(requests),
+            Load::Wrk(requests) => self.send(requests),
+            Load::Crowd => self.watch_crowd(),
+            Load::Tls(manner) => {
+                self.fetch(|length| h2load::run(server.address, target, manner, clients, length))
+            }
+            Load::Mixed { delay, slow } => self.call_application(delay, slow),
+            Load::Idle => idle::measure(server, &self.pids()?, clients),
+        }
+    }
+
+    fn send(&self, requests: Requests) -> Result<Sample> {
+        let (url, texts) = (self.entrance().url(self.origin.target), requests.texts());
+        self.fetch(|length| wrk::send(&url, &texts, self.setup.clients, length))
+    }
+
+    fn beside_slow_heads(&self, requests: Requests) -> Result<Sample> {
+        let heads = SlowHeads::open(self.entrance().address, self.setup.slow_heads)?;
+        self.wait_until_holding(self.setup.slow_heads)?;
+        let (mut sample, reopened) = heads.during(|| self.send(requests))?;
+        sample.insert(Figure::Reopened, reopened as f64);
+        Ok(sample)
+    }
+
+    /// A peer opens a backend connection for each client, and loses it when the client leaves in
+    /// mid-request. So these clients stay from the warm-up to the end.
+    fn watch_crowd(&self) -> Result<Sample> {
+        let Pace { warm_up, length, .. } = self.pace;
+        let (url, clients) = (self.entrance().url(self.origin.target), self.setup.clients);
+        let mut sample = Sample::new();
+        let whole = wrk::watch(&url, clients, |sent| {
+            self.wait_until_holding(clients)?;
+            wait_for("the first answers", PATIENCE, || {
+                Ok((sent()? > 2 * clients as u64).then_some(()))
+            })?;
+            thread::sleep(warm_up);
+            sample = self.measure(length / 2, || {
+                let (began, before) = (Instant::now(), sent()?);
+                thread::sleep(length);
+                let responses = sent()? - before;
+                let rate = responses as f64 / began.elapsed().as_secs_f64();
+                Ok(Tally { responses, rate, median: None, p99: None, errors: 0 })
+            })?;
+            Ok(())
+        })?;
+        sample.extend(whole.p99.map(|p99| (Figure::P99, p99.as_secs_f64() * 1e3)));
+        *sample.entry(Figure::Errors).or_default() += whole.errors as f64;
+        Ok(sample)
+    }
+
+    fn wait_until_holding(&self, connections: usize) -> Result<()> {
+        let pids = self.entrance().pids()?;
+        wait_for("every connection to be accepted", PATIENCE, || {
+            Ok((procfs::descriptors(&pids)? > connections as u64).then_some(()))
+        })
+    }
+
+    fn fetch(&self, load: impl Fn(Duration) -> Result<Tally>) -> Result<Sample> {
+        let Pace { warm_up, length, .. } = self.pace;
+        if warm_up.is_zero() {
+            return self.measure(SETTLING, || load(length.max(SETTLING + Duration::from_secs(1))));
+        }
+        let errors = load(warm_up)?.errors;
+        let measure = || self.measure(length / 2, || load(length));
+        let mut sample = if self.setup.is_cached() {
+            let (mut sample, misses) = self.origin.count_requests(measure)?;
+            ensure!(misses == 0, "{misses} requests were not hits");
+            sample.insert(Figure::Misses, misses as f64);
+            sample
+        } else {
+            measure()?
+        };
+        *sample.entry(Figure::Errors).or_default() += errors as f64;
         Ok(sample)
     }
 
     fn call_application(&self, delay: Duration, slow: Option<Slow>) -> Result<Sample> {
+        let Pace { warm_up, length, .. } = self.pace;
         let executed_before = self.origin.executed()?;
         let address = self.entrance().address;
-        let mut clients = Clients::connect(address, self.scenario.clients, delay, slow)?;
-        let mut errors = clients.run(WARM_UP)?.errors;
-        let settling = (SETTLING - WARM_UP).min(self.length / 2);
-        let mut sample = self.measure(settling, || clients.run(self.length))?;
-        if let Some(proxy) = self.throughline()
-            && self.scenario.times_recovery()
-        {
-            let seconds = time_recovery(proxy, &mut clients, &mut errors)?;
-            sample.insert(Figure::Recovery, seconds);
+        let mut clients = Clients::connect(address, self.setup.clients, delay, slow)?;
+        let mut errors = clients.run(warm_up)?.errors;
+        let mut sample = self.measure(length / 2, || clients.run(length))?;
+        let sent_in_earnest = clients.sent();
+        if let Some(proxy) = self.throughline().filter(|_| slow.is_some()) {
+            sample.insert(Figure::Recovery, time_recovery(proxy, &mut clients, &mut errors)?);
         }
         let (sent, last_errors) = clients.finish()?;
         *sample.entry(Figure::Errors).or_default() += (errors + last_errors) as f64;
 
-        // Over the proxy's whole life, so that what it costs to learn is included.
+        // Over the proxy's whole life, so that what it costs to learn is included, but not as a
+        // share of the recovery's requests, which would dilute it.
         let duplicates = (self.origin.executed()? - executed_before).saturating_sub(sent);
-        sample.insert(Figure::Duplicates, 100.0 * duplicates as f64 / sent as f64);
+        sample.insert(Figure::Duplicates, 100.0 * duplicates as f64 / sent_in_earnest as f64);
         Ok(sample)
     }
 
     /// Reads the counters before and after `load`. Nothing touches the proxy in between.
     fn measure(&self, settling: Duration, load: impl FnOnce() -> Result<Tally>) -> Result<Sample> {
-        let pids = self.proxy().map(Server::pids).transpose()?;
-        let pids = pids.unwrap_or_default();
+        let pids = self.pids()?;
         let metrics = || self.throughline().map(Proxy::metrics).transpose();
         let clocks = || -> Result<_> {
-            let origin_idle = procfs::idle_time(self.rig.origin_core)?;
-            let proxy_idle = procfs::idle_time(self.rig.proxy_core)?;
+            let origin_idle = procfs::idle_time(self.rig.origin_core())?;
+            let proxy_idle = procfs::idle_time(self.rig.proxy_core())?;
             Ok([procfs::cpu_time(&pids)?, origin_idle, proxy_idle].map(|it| it.as_secs_f64()))
         };
 
@@ -121,6 +191,7 @@ impl Trial<'_> {
         let (began, before) = (Instant::now(), clocks()?);
         let (tally, connections) = self.origin.watch_connections(settling, load)?;
         let (elapsed, after) = (began.elapsed().as_secs_f64(), clocks()?);
+        ensure!(tally.responses > 0, "no request was answered");
         let [cpu, origin_idle, proxy_idle] = [0, 1, 2].map(|it| after[it] - before[it]);
         let busy_percent = |idle: f64| 100.0 * (1.0 - idle / elapsed).max(0.0);
 
@@ -131,6 +202,8 @@ impl Trial<'_> {
             (Figure::OriginCore, busy_percent(origin_idle)),
         ]);
         sample.extend(tally.p99.map(|p99| (Figure::P99, p99.as_secs_f64() * 1e3)));
+        let median = tally.median.filter(|_| self.setup.clients == 1);
+        sample.extend(median.map(|median| (Figure::Median, median.as_secs_f64() * 1e6)));
         if self.proxy().is_some() {
             sample.extend([
                 (Figure::CpuPerRequest, cpu * 1e6 / tally.responses as f64),
@@ -149,6 +222,15 @@ impl Trial<'_> {
             ]);
         }
         Ok(sample)
+    }
+
+    /// All of a peer's processes, and Throughline's without any profiler around it.
+    fn pids(&self) -> Result<Vec<Pid>> {
+        match self.front {
+            Front::Nothing => Ok(Vec::new()),
+            Front::Peer(server) => server.processes(),
+            Front::Throughline(proxy) => proxy.server.pids(),
+        }
     }
 
     /// The server that the clients connect to.
@@ -173,7 +255,7 @@ impl Trial<'_> {
 }
 
 /// The seconds from the last slow request until most requests in a tenth of a second are pipelined.
-/// Infinite if that takes over 15 s.
+/// Never, if that takes over 15 s.
 fn time_recovery(proxy: &Proxy, clients: &mut Clients, errors: &mut u64) -> Result<f64> {
     clients.end_slow_traffic();
     let began = Instant::now();
@@ -186,5 +268,5 @@ fn time_recovery(proxy: &Proxy, clients: &mut Clients, errors: &mut u64) -> Resu
         }
         before = after;
     }
-    Ok(f64::INFINITY)
+    Ok(NEVER)
 }

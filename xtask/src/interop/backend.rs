@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Lab;
 use super::exchange::{FILES, file};
+use crate::servers::applications::{start_gunicorn, start_node, start_uvicorn};
 use crate::servers::{Server, Site, nginx};
 use crate::system::tool::{self, Tool};
 
@@ -102,9 +103,6 @@ pub(super) const BACKENDS: &[Backend] = &[
     },
 ];
 
-const PYTHON_APP: &str = include_str!("../../backends/python/app.py");
-const NODE_APP: &str = include_str!("../../backends/node/app.mjs");
-
 impl Pipelining {
     /// The values of `pipeline` to test.
     pub(super) fn settings(self) -> &'static [&'static str] {
@@ -186,26 +184,4 @@ fn start_apache(site: Site, app: SocketAddr) -> Result<Server> {
     let mut apache = tool::APACHE.command()?;
     apache.args(["-DFOREGROUND", "-d"]).arg(site.scratch.path());
     site.start(apache.arg("-f").arg(file))
-}
-
-fn start_node(site: Site) -> Result<Server> {
-    let app = site.scratch.write("app.mjs", NODE_APP)?;
-    let address = site.address.to_string();
-    site.start(tool::NODE.command()?.arg(app).arg(address))
-}
-
-fn start_gunicorn(site: Site, worker: &[&str]) -> Result<Server> {
-    site.scratch.write("app.py", PYTHON_APP)?;
-    let bind = format!("--bind={}", site.address);
-    site.start(tool::GUNICORN.command()?.args(worker).args([&bind, "app:wsgi"]))
-}
-
-fn start_uvicorn(site: Site, parser: &str) -> Result<Server> {
-    site.scratch.write("app.py", PYTHON_APP)?;
-    let arguments = [
-        format!("--host={}", site.address.ip()),
-        format!("--port={}", site.address.port()),
-        format!("--http={parser}"),
-    ];
-    site.start(tool::UVICORN.command()?.args(arguments).arg("app:asgi"))
 }

@@ -1,5 +1,6 @@
 //! Starts servers on loopback, each in a scratch directory of its own.
 
+pub(crate) mod applications;
 pub(crate) mod nginx;
 pub(crate) mod throughline;
 

@@ -65,6 +65,14 @@ pub(crate) fn peak_memory(pids: &[Pid]) -> Result<f64> {
     })
 }
 
+/// The resident size of the processes together, in KiB, counted page by page.
+pub(crate) fn resident_memory(pids: &[Pid]) -> Result<f64> {
+    pids.iter().try_fold(0.0, |total, pid| {
+        let size = field(format!("/proc/{pid}/smaps_rollup"), "Rss")?;
+        Ok(total + size.trim_end_matches(" kB").parse::<f64>()?)
+    })
+}
+
 /// How many descriptors the processes have open.
 pub(crate) fn descriptors(pids: &[Pid]) -> Result<u64> {
     pids.iter().try_fold(0, |total, pid| {

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Process, Scratch};
 
 /// A program and the Debian package that has it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Tool {
     program: &'static str,
     package: &'static str,
@@ -29,6 +29,7 @@ pub(crate) const GIT: Tool = Tool::new("git", "git", "--version");
 pub(crate) const GO: Tool = Tool::new("go", "golang-go", "version");
 pub(crate) const GUNICORN: Tool = Tool::new("gunicorn", "gunicorn", "--version");
 pub(crate) const H2LOAD: Tool = Tool::new("h2load", "nghttp2-client", "--version");
+pub(crate) const H2O: Tool = Tool::new("h2o", "h2o", "--version");
 pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
 pub(crate) const IP: Tool = Tool::new("ip", "iproute2", "-V");
 pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
@@ -42,6 +43,7 @@ pub(crate) const SYSTEMD_SOCKET_ACTIVATE: Tool =
 pub(crate) const TASKSET: Tool = Tool::new("taskset", "util-linux", "--version");
 pub(crate) const UNSHARE: Tool = Tool::new("unshare", "util-linux", "--version");
 pub(crate) const UVICORN: Tool = Tool::new("uvicorn", "uvicorn python3-httptools", "--version");
+pub(crate) const VARNISH: Tool = Tool::new("varnishd", "varnish", "-V");
 pub(crate) const WRK: Tool = Tool::new("wrk", "wrk", "-v");
 
 impl Tool {

@@ -1,0 +1,100 @@
+//! All that a run of the benchmark measured, in a form that can be saved and drawn again.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::contestant::Contestant;
+use super::figure::{Figure, Sample};
+use super::scenario::Scenario;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Results {
+    /// Sentences on the command, the machine and the programs.
+    pub(super) conditions: Vec<String>,
+    /// How many cores the benchmark could use.
+    pub(super) cores: usize,
+    /// By the name of the scenario.
+    pub(super) rows: BTreeMap<String, Vec<Row>>,
+}
+
+/// The rounds of one contestant in one scenario.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Row {
+    pub(super) contestant: Contestant,
+    /// Which of Throughline's binaries.
+    pub(super) binary: usize,
+    pub(super) name: String,
+    /// A turn that failed has one error and no other figure.
+    pub(super) rounds: Vec<Sample>,
+}
+
+/// The results of one scenario.
+#[derive(Clone, Copy)]
+pub(super) struct Table<'a> {
+    pub(super) scenario: &'a Scenario,
+    pub(super) rows: &'a [Row],
+    pub(super) cores: usize,
+}
+
+impl Results {
+    pub(super) fn load(path: &Path) -> Result<Self> {
+        let read = || -> Result<_> { Ok(serde_json::from_slice(&fs::read(path)?)?) };
+        read().with_context(|| format!("cannot read results from {}", path.display()))
+    }
+
+    pub(super) fn save(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// `None` if the scenario was not run.
+    pub(super) fn table<'a>(&'a self, scenario: &'a Scenario) -> Option<Table<'a>> {
+        Some(Table { scenario, rows: self.rows.get(scenario.name)?, cores: self.cores })
+    }
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn rows_of(self, contestant: Contestant) -> impl Iterator<Item = &'a Row> {
+        self.rows.iter().filter(move |row| row.contestant == contestant)
+    }
+
+    /// The row of the first binary.
+    pub(super) fn ours(self) -> Option<&'a Row> {
+        self.rows_of(Contestant::Throughline).next()
+    }
+}
+
+impl Row {
+    /// The median of the rounds, but the total for errors, which a median would hide.
+    pub(super) fn summary(&self, figure: Figure) -> Option<f64> {
+        let values = self.sorted(figure);
+        let last = values.len().checked_sub(1)?;
+        Some(match figure {
+            Figure::Errors => values.iter().sum(),
+            _ => values[last / 2].midpoint(values[last.div_ceil(2)]),
+        })
+    }
+
+    /// The lowest and highest of the rounds.
+    pub(super) fn range(&self, figure: Figure) -> Option<(f64, f64)> {
+        let values = self.sorted(figure);
+        Some((*values.first()?, *values.last()?))
+    }
+
+    /// Whether the clients and the origin filled their core before the proxy filled its own.
+    pub(super) fn is_held_back(&self) -> bool {
+        let cores = self.summary(Figure::OriginCore).zip(self.summary(Figure::ProxyCore));
+        cores.is_some_and(|(origin, proxy)| origin >= 95.0 && origin > proxy)
+    }
+
+    fn sorted(&self, figure: Figure) -> Vec<f64> {
+        let values = self.rounds.iter().filter_map(|round| round.get(&figure));
+        let mut values: Vec<_> = values.copied().collect();
+        values.sort_by(f64::total_cmp);
+        values
+    }
+}

@@ -1,0 +1,156 @@
+//! The conditions of a measurement. Scenarios that ask for equal ones share their runs.
+
+use std::time::Duration;
+
+use super::clients::Slow;
+use super::requests::{Requests, Routes};
+use crate::h2load::Manner;
+use crate::system::tool::{self, Tool};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Setup {
+    pub(super) backend: Backend,
+    pub(super) load: Load,
+    pub(super) clients: usize,
+    /// How many further connections trickle a head that never ends.
+    pub(super) slow_heads: usize,
+    /// The most backend connections that a proxy may hold.
+    pub(super) max_connections: Option<usize>,
+    pub(super) tuning: Tuning,
+    pub(super) pace: Pace,
+}
+
+/// What the origin is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Backend {
+    /// nginx with a file of so many bytes.
+    File(usize),
+    /// The same with a lifetime, behind a proxy that caches.
+    CacheableFile(usize),
+    /// nginx with a 3-byte file, closing each connection after its default number of requests.
+    Closing,
+    /// An application that takes as long as it is asked to, and serves each connection serially.
+    Go,
+    Node,
+    Gunicorn,
+}
+
+/// What the clients do.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Load {
+    Wrk(Requests),
+    /// So many of wrk's clients that the clock must wait until they have all connected.
+    Crowd,
+    /// h2load, over TLS.
+    Tls(Manner),
+    /// Our own clients, which tell fast requests from slow ones.
+    Mixed {
+        /// How long a request takes that is not slow.
+        delay: Duration,
+        slow: Option<Slow>,
+    },
+    /// One request on each connection, which then stays open.
+    Idle,
+}
+
+/// A departure from Throughline's defaults, which means nothing to its peers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tuning {
+    None,
+    /// With this value of `pipeline`.
+    Pipeline(&'static str),
+    /// On disk, in this format.
+    AccessLog(&'static str),
+    TwoWorkers,
+}
+
+/// How long and how often to measure, unless the command line says otherwise.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Pace {
+    /// Zero for a cold start.
+    pub(super) warm_up: Duration,
+    pub(super) length: Duration,
+    pub(super) rounds: u16,
+}
+
+impl Pace {
+    /// Many short rounds, since a machine's speed drifts less between turns that are close.
+    pub(super) const BRISK: Self = Self::new(300, 1, 7);
+    /// Long enough that each of thousands of clients has many answers.
+    pub(super) const CROWDED: Self = Self::new(700, 3, 5);
+    /// Long enough for many requests of 200 ms on each connection.
+    pub(super) const PATIENT: Self = Self::new(1000, 3, 4);
+    pub(super) const COLD: Self = Self::new(0, 3, 3);
+    /// Outlasts the default `head_timeout`, so that each slow head is cut off and comes back.
+    pub(super) const SIEGE: Self = Self::new(300, 11, 4);
+    /// For what does not depend on the machine's speed.
+    pub(super) const ONCE: Self = Self::new(0, 0, 1);
+
+    const fn new(warm_up_ms: u64, seconds: u64, rounds: u16) -> Self {
+        let warm_up = Duration::from_millis(warm_up_ms);
+        Self { warm_up, length: Duration::from_secs(seconds), rounds }
+    }
+}
+
+impl Setup {
+    pub(super) fn tools(&self) -> Vec<Tool> {
+        let mut tools = vec![match self.backend {
+            Backend::File(_) | Backend::CacheableFile(_) | Backend::Closing => tool::NGINX,
+            Backend::Go => tool::GO,
+            Backend::Node => tool::NODE,
+            Backend::Gunicorn => tool::GUNICORN,
+        }];
+        match self.load {
+            Load::Wrk(_) | Load::Crowd => tools.push(tool::WRK),
+            Load::Tls(_) => tools.extend([tool::H2LOAD, tool::OPENSSL]),
+            Load::Mixed { .. } | Load::Idle => {}
+        }
+        tools
+    }
+
+    pub(super) fn is_tls(&self) -> bool {
+        matches!(self.load, Load::Tls(_))
+    }
+
+    pub(super) fn is_cached(&self) -> bool {
+        matches!(self.backend, Backend::CacheableFile(_))
+    }
+
+    pub(super) fn routes(&self) -> Option<Routes> {
+        match self.load {
+            Load::Wrk(Requests::Routed(routes)) => Some(routes),
+            _ => None,
+        }
+    }
+
+    /// Room for every client twice, since those of the warm-up may not all have been closed yet.
+    pub(super) fn client_slots(&self) -> usize {
+        let busy = match self.load {
+            Load::Idle => self.clients,
+            Load::Tls(Manner::Http2(streams)) => 2 * self.clients * streams,
+            _ => 2 * self.clients,
+        };
+        busy + self.slow_heads + 64
+    }
+
+    /// The most files that any one process opens.
+    pub(super) fn open_files(&self) -> usize {
+        let each = if self.load == Load::Idle { 1 } else { 2 };
+        each * self.client_slots() + 128
+    }
+}
+
+impl Backend {
+    /// The size of a response's body.
+    pub(super) fn bytes(self) -> usize {
+        match self {
+            Self::File(bytes) | Self::CacheableFile(bytes) => bytes,
+            Self::Closing | Self::Go | Self::Node | Self::Gunicorn => 3,
+        }
+    }
+
+    /// Whether a body is worth large buffers, `sendfile` and `splice`.
+    pub(super) fn is_bulky(self) -> bool {
+        self.bytes() > 1024
+    }
+}
