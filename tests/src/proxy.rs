@@ -14,6 +14,7 @@ use crate::{log, metrics};
 /// upstream called `app`.
 pub struct Setup {
     workers: usize,
+    pin: String,
     runtime: String,
     address: String,
     listener: String,
@@ -30,6 +31,7 @@ impl Setup {
         };
         Self {
             workers: 1,
+            pin: "false".to_owned(),
             runtime: String::new(),
             address: "127.0.0.1:0".to_owned(),
             listener: String::new(),
@@ -40,6 +42,16 @@ impl Setup {
     /// Sets the number of workers.
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    /// Sets the value of `pin`.
+    pub fn pin(self, value: &str) -> Self {
+        Self { pin: value.to_owned(), ..self }
+    }
+
+    /// Has one worker on each of these CPUs.
+    pub fn pinned_to(self, cpus: &[usize]) -> Self {
+        self.workers(cpus.len()).pin(&format!("{cpus:?}"))
     }
 
     /// Adds lines to `[runtime]`.
@@ -80,10 +92,10 @@ impl Setup {
 
     #[track_caller]
     fn config(self, settings: &str) -> Config {
-        let Self { workers, runtime, address, listener, servers } = self;
+        let Self { workers, pin, runtime, address, listener, servers } = self;
         let servers = servers.join(", ");
         let text = format!(
-            "[runtime]\nworkers = {workers}\npin = false\n{runtime}\n\
+            "[runtime]\nworkers = {workers}\npin = {pin}\n{runtime}\n\
              [admin]\naddress = \"127.0.0.1:0\"\n\
              [[listener]]\naddress = {address:?}\n{listener}\n\
              [upstream.app]\nservers = [{servers}]\n{settings}\n"

@@ -31,6 +31,7 @@ mod routes;
 mod scenes;
 mod sockets;
 mod status;
+mod steering;
 mod streaming;
 mod timeouts;
 mod tls;

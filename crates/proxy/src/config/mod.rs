@@ -15,6 +15,7 @@ mod quantity;
 mod routes;
 mod setting;
 mod source;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -30,6 +31,7 @@ pub use model::Config;
 pub(crate) use model::*;
 use setting::{Setting, keys};
 use source::Source;
+pub(crate) use steering::Steering;
 
 use crate::route::Router;
 

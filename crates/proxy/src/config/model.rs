@@ -40,6 +40,7 @@ pub(crate) struct Runtime {
     /// `None` asks for one worker per usable CPU.
     pub(crate) workers: Option<NonZeroUsize>,
     pub(crate) pin: Pin,
+    pub(crate) steering: super::Steering,
     /// The longest that a crowded worker sleeps between turns.
     pub(crate) max_pause: Duration,
     pub(crate) drain_delay: Duration,

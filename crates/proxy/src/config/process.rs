@@ -8,14 +8,13 @@ use tracing::level_filters::LevelFilter;
 
 use super::quantity::delay;
 use super::setting::{Result, Setting, keys};
-use super::{AccessFormat, AccessLog, Log, Pin, Runtime, words};
+use super::{AccessFormat, AccessLog, Log, Pin, Runtime, Steering, words};
 
 /// The size of the C library's CPU set, which bounds both the workers and the CPU numbers.
 const MOST_CPUS: usize = 1024;
 
 pub(super) fn runtime(table: &Setting) -> Result<Runtime> {
     keys!(table => workers, pin, steering, max_pause, drain_delay, drain_timeout);
-    steering.or((), |s| s.choice(&[("hash", ())], &["cpu", "least_loaded"]))?;
     let mut count = workers.or(None, |s| s.unless("auto", |s| s.integer(1..=MOST_CPUS)))?;
     let pinning = pin.or(Pin::Auto, pinning)?;
     if let Pin::Cpus(cpus) = &pinning {
@@ -29,6 +28,7 @@ pub(super) fn runtime(table: &Setting) -> Result<Runtime> {
     }
     Ok(Runtime {
         workers: count.and_then(NonZeroUsize::new),
+        steering: steering.or(Steering::Hash, |s| super::steering::read(s, &pinning))?,
         pin: pinning,
         max_pause: max_pause.or(Duration::from_micros(200), pause)?,
         drain_delay: drain_delay.or(Duration::ZERO, delay)?,

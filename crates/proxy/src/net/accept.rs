@@ -18,6 +18,7 @@ use super::bell::{Bell, Ring};
 use super::lobby::Lobby;
 use super::reserve::Reserve;
 use super::sockets::{Sockets, Stream};
+use super::steering::{Helm, Newcomer, ROOM};
 use super::sys::Watched;
 use crate::config::Listener;
 use crate::message::Refusal;
@@ -60,6 +61,7 @@ pub(super) struct Arrival {
 pub(super) struct Acceptor {
     listeners: Vec<(Watched<Arc<Socket>>, Rc<Listener>)>,
     pub(super) lobby: Lobby,
+    pub(super) helm: Helm,
     waker: Waker,
     capacity: Arc<Capacity>,
     pub(super) resting_until: Option<Instant>,
@@ -117,10 +119,16 @@ impl Drop for Seat {
 }
 
 impl Acceptor {
-    pub(super) fn new(bell: &Arc<Bell>, capacity: Arc<Capacity>, head_timeout: Duration) -> Self {
+    pub(super) fn new(
+        bell: &Arc<Bell>,
+        capacity: Arc<Capacity>,
+        head_timeout: Duration,
+        helm: Helm,
+    ) -> Self {
         Self {
             listeners: Vec::new(),
             lobby: Lobby::new(Arc::clone(bell), head_timeout),
+            helm,
             waker: bell.waker(Ring::Listener),
             capacity,
             resting_until: None,
@@ -149,6 +157,7 @@ impl Acceptor {
                 }
             }
         }
+        self.helm.listen(self.listeners.iter().map(|(_, listener)| listener));
         for (socket, listener) in leaving {
             // Bounded, since a flood could refill the backlog for ever.
             for _ in 0..32 * BATCH {
@@ -170,6 +179,17 @@ impl Acceptor {
         }
     }
 
+    /// Takes on the clients that other workers have accepted for this one.
+    pub(super) fn collect(&mut self, worker: &mut Worker<Sockets>) {
+        // Whoever adds more meanwhile rings again.
+        for _ in 0..ROOM {
+            let Some(Newcomer { socket, address, listener }) = self.helm.collect() else {
+                return;
+            };
+            self.admit(socket, &address, listener, worker);
+        }
+    }
+
     /// Says whether to try this listener again at once.
     fn accept_one(&mut self, index: usize, worker: &mut Worker<Sockets>, now: Instant) -> bool {
         let (socket, listener) = &self.listeners[index];
@@ -180,7 +200,11 @@ impl Acceptor {
         };
         match self.capacity.reserve.accept(|| accept(socket.get_ref())) {
             Ok(Some((client, address))) => {
-                self.admit(client, &address, Rc::clone(listener), worker)
+                let newcomer = Newcomer { socket: client, address, listener: Rc::clone(listener) };
+                if let Some(Newcomer { socket, address, listener }) = self.helm.steer(newcomer, now)
+                {
+                    self.admit(socket, &address, listener, worker);
+                }
             }
             Ok(None) => {
                 worker.count_refusal(Refusal::TooManyClients);

@@ -121,14 +121,21 @@ impl Binding {
         }
     }
 
-    /// The sockets that one worker accepts from. Those that do not divide evenly are shared by all.
+    /// The sockets that one worker accepts from.
     pub(crate) fn share(
         &self,
         worker: usize,
         workers: usize,
     ) -> impl Iterator<Item = &Arc<Socket>> {
-        let (dealt, shared) = self.sockets.split_at(self.sockets.len() / workers * workers);
-        dealt.iter().skip(worker).step_by(workers).chain(shared)
+        let places = 0..self.sockets.len();
+        places
+            .filter(move |&place| self.owner(place, workers).is_none_or(|owner| owner == worker))
+            .map(|place| &self.sockets[place])
+    }
+
+    /// The worker that has a socket to itself. Those that do not divide evenly are shared by all.
+    pub(super) fn owner(&self, place: usize, workers: usize) -> Option<usize> {
+        (place < self.sockets.len() / workers * workers).then_some(place % workers)
     }
 
     pub(crate) fn tcp_listeners(&self) -> io::Result<Vec<TcpListener>> {

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::Post;
 use super::bell::{Bell, Ring};
 use super::sockets::Stream;
+use super::steering::Doorstep;
 use crate::engine::{Handover, PoolView};
 use crate::snapshot::Snapshot;
 
@@ -30,9 +31,16 @@ pub(crate) enum Letter {
 pub(crate) struct Mailbox {
     letters: SegQueue<Letter>,
     pub(super) bell: Arc<Bell>,
+    pub(super) doorstep: Doorstep,
+    /// The one that the worker is pinned to.
+    pub(super) cpu: Option<usize>,
 }
 
 impl Mailbox {
+    pub(crate) fn new(cpu: Option<usize>) -> Self {
+        Self { cpu, ..Self::default() }
+    }
+
     pub(crate) fn post(&self, letter: Letter) {
         self.letters.push(letter);
         self.bell.ring(Ring::Mail);

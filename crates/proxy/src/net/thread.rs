@@ -20,6 +20,7 @@ use super::accept::Acceptor;
 use super::bell::{Bell, Ring};
 use super::cadence::Cadence;
 use super::sockets::Sockets;
+use super::steering::Helm;
 use super::{Capacity, Letter, Mailbox};
 use crate::snapshot::Snapshot;
 use crate::worker::{Panics, Peer, Worker};
@@ -81,9 +82,10 @@ impl EventLoop {
     fn new(thread: WorkerThread) -> Self {
         let bell = Arc::clone(&thread.mailboxes[thread.index].bell);
         let head_timeout = thread.snapshot.config.limits.head_timeout;
+        let helm = Helm::new(thread.index, Arc::clone(&thread.mailboxes), &thread.snapshot);
         Self {
             worker: thread.new_worker(),
-            acceptor: Acceptor::new(&bell, Arc::clone(&thread.capacity), head_timeout),
+            acceptor: Acceptor::new(&bell, Arc::clone(&thread.capacity), head_timeout, helm),
             cadence: Cadence::new(thread.snapshot.config.runtime.max_pause, Instant::now()),
             panics: thread.panics(),
             rings: Vec::new(),
@@ -190,6 +192,7 @@ impl EventLoop {
             self.acceptor.lobby.set_patience(snapshot.config.limits.head_timeout);
         }
         self.cadence.set_limit(snapshot.config.runtime.max_pause);
+        self.acceptor.helm.steering = snapshot.config.runtime.steering;
         self.thread.snapshot = snapshot;
         self.worker.handle_snapshot(&self.thread.snapshot);
     }
@@ -218,5 +221,7 @@ impl EventLoop {
                 }
             }
         }
+        // After the letters, so that none is left behind by a worker that has begun to drain.
+        self.acceptor.collect(&mut self.worker);
     }
 }

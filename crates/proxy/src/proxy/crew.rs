@@ -24,7 +24,7 @@ impl Crew {
     /// Starts a worker for each of `cpus`. They accept nobody until they are told where.
     pub(super) fn start(cpus: &[Option<usize>], snapshot: &Arc<Snapshot>) -> io::Result<Self> {
         let mut crew = Self {
-            mailboxes: cpus.iter().map(|_| Mailbox::default()).collect(),
+            mailboxes: cpus.iter().copied().map(Mailbox::new).collect(),
             capacity: Arc::new(Capacity::new()),
             telemetry: Arc::clone(&snapshot.telemetry),
             threads: Vec::new(),

@@ -39,6 +39,7 @@ impl Proxy {
     }
 
     pub(super) fn prepare(&self, config: Config, bindings: Bindings) -> Result<Change, StartError> {
+        net::ensure_steerable(&config.runtime, &self.crew.mailboxes)?;
         let access_log = self.snapshot().telemetry.access_log.open(&config.log);
         let access_log = access_log.map_err(|error| StartError::new("log.access", error))?;
         let admin = bindings.admin.as_ref().map(Binding::tcp_listeners);
@@ -67,6 +68,7 @@ impl Proxy {
         let (mut opened, mut admin_opened) = (Vec::new(), None);
         for binding in &mut self.bindings.listeners {
             binding.begin(workers);
+            net::label_sockets(binding, self.config.runtime.steering, &self.crew.mailboxes);
             opened.extend(is_new(binding).then(|| binding.address.clone()));
         }
         if let Some(binding) = &mut self.bindings.admin {

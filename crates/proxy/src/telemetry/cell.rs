@@ -44,6 +44,10 @@ impl<T> PerWorker<T> {
         Own { all: self.clone(), worker }
     }
 
+    pub(crate) fn of(&self, worker: usize) -> &T {
+        &self.0[worker].0
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         self.0.iter().map(|padded| &padded.0)
     }

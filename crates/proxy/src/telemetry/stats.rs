@@ -16,12 +16,23 @@ pub(crate) struct WorkerStats {
     pub(crate) refusals: [Cell; Refusal::REASONS.len()],
     pub(crate) departures: [Cell; Departure::ALL.len()],
     pub(crate) handshakes: HandshakeStats,
+    pub(crate) steering: SteeringStats,
 }
 
 impl WorkerStats {
     pub(crate) fn busy_seconds(&self) -> f64 {
         self.busy_nanos.get() as f64 / 1e9
     }
+}
+
+#[derive(Default)]
+pub(crate) struct SteeringStats {
+    /// Connections that this worker serves, by where the kernel received them.
+    pub(crate) on_own_cpu: Cell,
+    pub(crate) on_other_cpu: Cell,
+    /// Connections that it accepted for another worker, by whether that could take them.
+    pub(crate) handed_over: Cell,
+    pub(crate) kept: Cell,
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod install;
 mod program;
 mod serve;
 mod shipped;
+mod steering;
 mod systemd;
 mod tls;
 mod upgrade;

@@ -36,6 +36,7 @@ fn the_process_settings_are_read() {
         [log]\nlevel = 'debug'\n[admin]\naddress = 'localhost:0'",
     );
     let runtime = Runtime {
+        steering: crate::config::Steering::Hash,
         workers: NonZeroUsize::new(2),
         pin: Pin::Cpus(vec![3, 1]),
         max_pause: Duration::from_micros(50),

@@ -53,16 +53,20 @@ fn a_misspelling_gets_a_suggestion() {
         max_connections = 'unlimted' => did you mean "unlimited"?
         [log] | level = 'INFO' => did you mean "info"?
         [[route]] | upstream = 'ap' => did you mean "app"?
+        [runtime] | steering = 'least-loaded' => did you mean "least_loaded"?
         [[route]] | methods = ['get'] => did you mean "GET"?
         "#,
     );
 }
 
 #[test]
+fn steering_by_cpu_is_refused_for_workers_that_are_never_pinned() {
+    assert_refused(file, "[runtime] | steering = 'cpu' | pin = false => needs pinned workers");
+}
+
+#[test]
 fn a_feature_that_is_not_built_is_never_ignored() {
     for text in [
-        "[runtime]\nsteering = 'cpu'",
-        "[runtime]\nsteering = 'least_loaded'",
         "[limits.per_client]\nconnections = 1",
         "[[route]]\nregex = '.'",
         "[[route]]\nredirect = {}",

@@ -4,6 +4,7 @@ mod backends;
 mod clients;
 mod page;
 mod process;
+mod steering;
 mod tls;
 
 use std::fmt;
@@ -40,6 +41,7 @@ impl Collector for Scrape {
         tls::handshakes(snapshot, page)?;
         tls::certificates(snapshot, page)?;
         process::workers(snapshot, page)?;
+        steering::connections(snapshot, page)?;
         process::proxy(snapshot, page)?;
         process::resources(snapshot, page)
     }
