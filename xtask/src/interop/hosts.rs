@@ -3,48 +3,25 @@
 //! The check runs this program again in namespaces of its own, where `/etc/hosts` is a scratch file
 //! and no DNS query can leave.
 
+use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use anyhow::{Result, ensure};
 
 use super::exchange::Exchange;
-use super::{Lab, Outcome};
+use super::{Lab, Outcome, namespace};
 use crate::http::Connection;
 use crate::servers::{Site, free_address};
-use crate::system::{Scratch, tool, wait_for};
+use crate::system::{Scratch, wait_for};
 
 const NAME: &str = "app.test";
 
 pub(super) fn run(lab: &Lab) -> Result<Outcome> {
     let scratch = Scratch::new()?;
     let hosts = scratch.write("hosts", "")?;
-    if let Err(error) = tool::output(isolated(&hosts)?.arg("true")) {
-        let reason = error.to_string().trim().replace('\n', " ");
-        return Ok(Outcome::Skipped(format!("no private namespaces: {reason}")));
-    }
-    let mut xtask = isolated(&hosts)?;
-    xtask.arg(env::current_exe()?).args(["interop", "hosts"]);
-    xtask.arg("--binary").arg(&lab.throughline);
-    let detail = tool::output(xtask.arg("--private-hosts").arg(&hosts))?;
-    Ok(Outcome::Passed(detail.trim().to_owned()))
-}
-
-/// A command that runs its arguments with only loopback, and with `hosts` on `/etc/hosts`.
-fn isolated(hosts: &Path) -> Result<Command> {
-    const SCRIPT: &str =
-        r#""$1" link set lo up && mount --bind "$2" /etc/hosts && shift 2 && exec "$@""#;
-    let mut unshare = tool::UNSHARE.command()?;
-    if !rustix::process::geteuid().is_root() {
-        unshare.arg("--map-root-user");
-    }
-    unshare.args(["--mount", "--propagation=private", "--net"]);
-    unshare.args(["sh", "-c", SCRIPT, "isolated"]);
-    unshare.arg(tool::IP.path()?).arg(hosts);
-    Ok(unshare)
+    namespace::enter(lab, "hosts", ("--private-hosts", &hosts), Some(&hosts))
 }
 
 pub(super) fn run_inside(lab: &Lab, hosts: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! `cargo xtask interop`: runs the proxy between real clients and real backends.
 
 mod backend;
+mod cache_tests;
 mod client_tools;
 mod continuity;
 mod download;
@@ -9,6 +10,7 @@ mod failover;
 mod hosts;
 mod install;
 mod monitored;
+mod namespace;
 mod pairing;
 mod prometheus;
 mod secure;
@@ -45,6 +47,9 @@ pub(crate) struct Options {
     /// The file that is mounted on /etc/hosts, when the hosts check has entered its namespaces
     #[arg(long, hide = true)]
     private_hosts: Option<PathBuf>,
+    /// Where the suite is installed, when http-cache-tests has entered its namespaces
+    #[arg(long, hide = true)]
+    cache_suite: Option<PathBuf>,
 }
 
 struct Check {
@@ -90,9 +95,10 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let tools = checks.iter().flat_map(|check| check.tools.iter().copied());
     tool::require(tools.chain([tool::GO]))?;
     let lab = Lab::prepare(options)?;
-    match &options.private_hosts {
-        Some(file) => hosts::run_inside(&lab, file),
-        None => run_checks(&checks, &lab),
+    match (&options.private_hosts, &options.cache_suite) {
+        (Some(file), _) => hosts::run_inside(&lab, file),
+        (_, Some(suite)) => cache_tests::run_inside(&lab, suite),
+        (None, None) => run_checks(&checks, &lab),
     }
 }
 
@@ -123,6 +129,8 @@ fn checks() -> Vec<Check> {
     add("status-page/live", &with_nginx(tool::CHROMIUM), procedure(status_page::live));
     add("status-page/markup", &[tool::CHROMIUM], procedure(status_page::markup));
     add("hosts", &[tool::UNSHARE, tool::IP], procedure(hosts::run));
+    let tools = [tool::UNSHARE, tool::IP, tool::NGINX, tool::NODE, tool::NPM];
+    add(cache_tests::NAME, &tools, procedure(cache_tests::run));
     for (name, fields) in [("keep-alive", &[][..]), ("close", &["Connection: close"])] {
         let tools = with_nginx(tool::WRK);
         add(&format!("reload/{name}"), &tools, procedure(|lab| continuity::reloads(lab, fields)));

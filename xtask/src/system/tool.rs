@@ -34,6 +34,7 @@ pub(crate) const HAPROXY: Tool = Tool::new("haproxy", "haproxy", "-v");
 pub(crate) const IP: Tool = Tool::new("ip", "iproute2", "-V");
 pub(crate) const NGINX: Tool = Tool::new("nginx", "nginx", "-v");
 pub(crate) const NODE: Tool = Tool::new("node", "nodejs", "--version");
+pub(crate) const NPM: Tool = Tool::new("npm", "npm", "--version");
 pub(crate) const OPENSSL: Tool = Tool::new("openssl", "openssl", "version");
 pub(crate) const PROMETHEUS: Tool = Tool::new("prometheus", "prometheus", "--version");
 pub(crate) const PROMTOOL: Tool = Tool::new("promtool", "prometheus", "--version");
