@@ -1,5 +1,6 @@
 //! A client that sends whatever bytes a test gives it.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
@@ -36,18 +37,27 @@ impl Client {
         Self::open(Some(source), &address.into())
     }
 
+    /// Like [`connect_from`](Self::connect_from), where the proxy may reset the connection at once.
+    pub fn try_connect_from(source: IpAddr, address: SocketAddr) -> io::Result<Self> {
+        Self::try_open(Some(source), &address.into())
+    }
+
     /// Connects to a Unix socket.
     pub fn connect_unix(path: &Path) -> Self {
         Self::open(None, &SockAddr::unix(path).expect("a short path"))
     }
 
     fn open(source: Option<IpAddr>, address: &SockAddr) -> Self {
+        Self::try_open(source, address).expect("a connection to the proxy")
+    }
+
+    fn try_open(source: Option<IpAddr>, address: &SockAddr) -> io::Result<Self> {
         let socket = Socket::new(address.domain(), Type::STREAM, None).expect("a socket");
         if let Some(source) = source {
             socket.bind(&SocketAddr::new(source, 0).into()).expect("a loopback source");
         }
-        socket.connect(address).expect("a connection to the proxy");
-        Self { wire: Wire::new("the client".to_owned(), socket) }
+        socket.connect(address)?;
+        Ok(Self { wire: Wire::new("the client".to_owned(), socket) })
     }
 
     /// Shakes hands, and speaks TLS from here on.

@@ -7,6 +7,7 @@ mod config;
 mod control;
 mod daemon;
 mod engine;
+mod filter;
 mod front;
 mod h1;
 mod http2;

@@ -7,9 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use crate::config::{self, Config, Protocol, ServerAddress};
 use crate::engine::Quota;
+use crate::filter::Ledger;
 use crate::lifecycle::Lifecycle;
 use crate::telemetry::{PerWorker, RouteStats, ServerStats, Telemetry, UpstreamStats, WorkerStats};
 use crate::tls::Origination;
@@ -23,6 +25,7 @@ pub(crate) struct Snapshot {
     /// For requests that were refused before a route was found.
     pub(crate) unrouted: PerWorker<RouteStats>,
     pub(crate) workers: PerWorker<WorkerStats>,
+    pub(crate) ledger: Ledger,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) telemetry: Arc<Telemetry>,
 }
@@ -101,6 +104,7 @@ impl Snapshot {
             routes: Vec::new(),
             unrouted: PerWorker::new(workers),
             workers: PerWorker::new(workers),
+            ledger: Ledger::new(workers, Instant::now()),
             lifecycle: Arc::new(Lifecycle::new(workers)),
             telemetry: Arc::new(Telemetry::new(workers)),
         };
@@ -124,6 +128,7 @@ impl Snapshot {
             upstreams: upstreams.collect(),
             unrouted: self.unrouted.clone(),
             workers: self.workers.clone(),
+            ledger: self.ledger.fitted_to(&config, Instant::now()),
             lifecycle: Arc::clone(&self.lifecycle),
             telemetry: Arc::clone(&self.telemetry),
             config,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub(crate) use containment::Panics;
 
 use crate::config::Listener;
-use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId};
+use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId, Ticket};
 use crate::front::{Clients, Parting};
 use crate::message::{Output, PIECES, Refusal, WINDOW};
 use crate::snapshot::{Server, Snapshot};
@@ -108,6 +108,19 @@ impl<N: Network> Worker<N> {
         self.clients.drain(self.engine.now());
     }
 
+    /// To be asked before any work is done for a connection. `None` is to be closed at once.
+    pub(crate) fn screen_connection(
+        &mut self,
+        peer: IpAddr,
+        listener: &Listener,
+    ) -> Option<Ticket> {
+        self.engine.screen_connection(peer, listener)
+    }
+
+    pub(crate) fn keep_ticket(&mut self, session: SessionId, ticket: Ticket) {
+        self.engine.keep_ticket(session, ticket);
+    }
+
     /// Takes on a client; with a `refusal`, only to tell it that.
     pub(crate) fn handle_accept(
         &mut self,
@@ -115,7 +128,7 @@ impl<N: Network> Worker<N> {
         peer: IpAddr,
         listener: Rc<Listener>,
         refusal: Option<Refusal>,
-    ) {
+    ) -> SessionId {
         let session = self.engine.open_session(peer, listener);
         self.guard(Peer::Client(session), |worker| {
             worker.clients.accept(session, refusal, &mut worker.engine);
@@ -123,6 +136,7 @@ impl<N: Network> Worker<N> {
                 worker.close_client(session);
             }
         });
+        session
     }
 
     pub(crate) fn handle_handover(&mut self, handover: Handover, socket: Option<N::Socket>) {
@@ -151,7 +165,7 @@ impl<N: Network> Worker<N> {
         self.clients.handle_alarms(&mut self.engine);
         // Reading may have taken a while, and requests are timed from when they are written.
         self.engine.set_now(self.network.now());
-        while self.engine.has_work() {
+        while self.engine.has_work() || self.expel_banned() {
             // Backends first, so that they work while the clients are written to.
             self.engine.dispatch();
             while let Some(command) = self.engine.poll_command() {
@@ -189,6 +203,18 @@ impl<N: Network> Worker<N> {
             self.clients.abandon(session, Departure::Shutdown, &mut self.engine);
             self.close_client(session);
         }
+    }
+
+    /// Says whether there were any.
+    fn expel_banned(&mut self) -> bool {
+        let banned = self.engine.poll_banned();
+        for &session in &banned {
+            self.guard(Peer::Client(session), |worker| {
+                worker.clients.abandon(session, Departure::Banned, &mut worker.engine);
+                worker.close_client(session);
+            });
+        }
+        !banned.is_empty()
     }
 
     fn read_client(&mut self, session: SessionId) {

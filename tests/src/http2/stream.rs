@@ -89,6 +89,12 @@ impl Stream {
         sent
     }
 
+    /// Reads a whole final response, whatever its status.
+    #[track_caller]
+    pub fn response(&self) -> Message {
+        self.finish(self.next_head())
+    }
+
     /// Reads a whole response with this status.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Message {

@@ -8,6 +8,7 @@ mod client_order;
 mod departed_clients;
 mod drain;
 mod fields;
+mod filtering;
 mod framing;
 mod health;
 mod http2_backends;

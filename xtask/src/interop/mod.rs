@@ -7,6 +7,7 @@ mod continuity;
 mod download;
 mod exchange;
 mod failover;
+mod filter;
 mod hosts;
 mod install;
 mod monitored;
@@ -123,6 +124,8 @@ fn checks() -> Vec<Check> {
     add("download", &[tool::NGINX], procedure(download::run));
     add("failover/auto", &[], procedure(|lab| failover::run(lab, "auto")));
     add("failover/on", &[], procedure(|lab| failover::run(lab, "on")));
+    add("filter/accuracy", &[], procedure(filter::accuracy));
+    add("filter/million-addresses", &[], procedure(filter::million_addresses));
     add("prometheus/metrics", &with_nginx(tool::PROMTOOL), procedure(prometheus::check_metrics));
     add("prometheus/rules", &[tool::PROMTOOL], procedure(prometheus::check_rules));
     add("prometheus/scrape", &with_nginx(tool::PROMETHEUS), procedure(prometheus::scrape));

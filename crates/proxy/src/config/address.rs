@@ -44,10 +44,12 @@ pub(super) fn server(setting: &Setting) -> Result<ServerAddress> {
 
 /// A network, or one address standing for itself.
 pub(super) fn network(setting: &Setting) -> Result<IpNet> {
-    setting.text(r#"an IP address, or a network such as "10.0.0.0/8""#, |text| {
-        let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-        text.parse::<IpNet>().map(|network| network.trunc()).or_else(|_| address()).ok()
-    })
+    setting.text(r#"an IP address, or a network such as "10.0.0.0/8""#, parse_network)
+}
+
+pub(super) fn parse_network(text: &str) -> Option<IpNet> {
+    let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
+    text.parse::<IpNet>().map(|network| network.trunc()).or_else(|_| address()).ok()
 }
 
 /// Whether `text` has the form of a DNS name. Underscores pass, as container platforms use them.

@@ -1,41 +1,109 @@
-//! Reads `[alphabets]`, which narrows the bytes that the parser accepts from clients.
+//! Reads `[alphabets]` and a route's `alphabets`, which narrow the bytes that a request may have.
 
 use throughline_parser::{Alphabet, Rules};
 
-use super::Limits;
 use super::setting::{Result, Setting, keys};
+use super::{Limits, words};
+use crate::filter::{AlphabetRule, Part};
 
-pub(super) fn request_rules(table: &Setting, limits: &Limits) -> Result<Rules> {
-    keys!(table => preset, method, target, header_name, header_value, headers);
+/// Reads `[alphabets]`. The parser gets all that it can enforce, and the filter the rest.
+pub(super) fn global(table: &Setting, limits: &Limits) -> Result<(Rules, Vec<AlphabetRule>)> {
+    keys!(table =>
+        preset, method, target, path, query, header_name, header_value, headers, report_only
+    );
     let presets = [("web", Rules::web()), ("rfc", Rules::rfc())];
     let preset = preset.or(Rules::web(), |s| s.choice(&presets, &[]))?;
-    let mut rules = preset
-        .clone()
-        .with_max_target(limits.max_target)
-        .with_max_head(limits.max_head)
-        .with_method(narrow(&method, preset.method())?)
-        .with_target(narrow(&target, preset.target())?)
-        .with_field_name(narrow(&header_name, preset.field_name())?)
-        .with_field_value(narrow(&header_value, preset.field_value())?);
-    if !rules.target().contains(b'/') {
-        return Err(
-            target.error("this refuses `/`, and so every request; expected it to be allowed")
-        );
-    }
-    for header in headers.entries()? {
-        let alphabet = narrow(&header.value, rules.field(header.name.as_bytes()))?;
-        rules = rules.with_field(header.name, alphabet).map_err(|error| header.error(error))?;
-    }
-    Ok(rules)
+    let parser = preset.with_max_target(limits.max_target).with_max_head(limits.max_head);
+    let parts = [method, target, path, query, header_name, header_value];
+    let reader = Reader::new(parser, true, &report_only)?.read(parts, &headers)?;
+    Ok((reader.parser, reader.rules))
 }
 
-fn narrow(table: &Setting, base: &Alphabet) -> Result<Alphabet> {
-    keys!(table => allow, deny);
-    let allowed = allow.or(*base, |s| set(s, base))?;
-    let denied = deny.or(Alphabet::EMPTY, |s| set(s, &Alphabet::ALL))?;
-    match base.intersection(&allowed).difference(&denied) {
-        Alphabet::EMPTY => Err(table.error("this refuses every byte; expected some to be allowed")),
-        alphabet => Ok(alphabet),
+/// `parser` is what a request has passed before it has a route.
+pub(super) fn of_route(table: &Setting, parser: &Rules) -> Result<Vec<AlphabetRule>> {
+    if !table.is_given() {
+        return Ok(Vec::new());
+    }
+    keys!(table => method, target, path, query, header_name, header_value, headers, report_only);
+    let parts = [method, target, path, query, header_name, header_value];
+    Ok(Reader::new(parser.clone(), false, &report_only)?.read(parts, &headers)?.rules)
+}
+
+struct Reader {
+    parser: Rules,
+    may_narrow_parser: bool,
+    report_only: bool,
+    rules: Vec<AlphabetRule>,
+}
+
+impl Reader {
+    fn new(parser: Rules, may_narrow_parser: bool, report_only: &Setting) -> Result<Self> {
+        let report_only = report_only.or(false, Setting::boolean)?;
+        Ok(Self { parser, may_narrow_parser, report_only, rules: Vec::new() })
+    }
+
+    fn read(mut self, tables: [Setting; 6], headers: &Setting) -> Result<Self> {
+        use Part::{FieldNames, FieldValues, Method, Path, Query, Target};
+        let parts = [Method, Target, Path, Query, FieldNames, FieldValues];
+        for (part, table) in parts.into_iter().zip(tables).filter(|(_, table)| table.is_given()) {
+            self = self.narrow(part, &table)?;
+        }
+        for header in headers.entries()? {
+            if !words::is_token(header.name) {
+                return Err(header.error("a field name is a token: no spaces, colons or the like"));
+            }
+            self = self.narrow(Part::Field(header.name.to_ascii_lowercase()), &header.value)?;
+        }
+        Ok(self)
+    }
+
+    fn narrow(mut self, part: Part, table: &Setting) -> Result<Self> {
+        keys!(table => allow, deny, decode, report_only);
+        let report_only = report_only.or(self.report_only, Setting::boolean)?;
+        let decodes = decode.or(matches!(part, Part::Path | Part::Query), Setting::boolean)?;
+        let base = match &part {
+            Part::Method | Part::FieldNames if decodes => {
+                return Err(decode.error("nothing decodes this part of a request; expected false"));
+            }
+            // An escape can stand for any byte, whatever the parser takes raw.
+            _ if decodes => &Alphabet::ALL,
+            Part::Method => self.parser.method(),
+            Part::Target | Part::Path | Part::Query => self.parser.target(),
+            Part::FieldNames => self.parser.field_name(),
+            Part::FieldValues => self.parser.field_value(),
+            Part::Field(name) => self.parser.field(name.as_bytes()),
+        };
+        let allowed = allow.or(*base, |s| set(s, base))?;
+        let denied = deny.or(Alphabet::EMPTY, |s| set(s, &Alphabet::ALL))?;
+        let alphabet = base.intersection(&allowed).difference(&denied);
+        if alphabet == Alphabet::EMPTY {
+            return Err(table.error("this refuses every byte; expected some to be allowed"));
+        }
+        if matches!(part, Part::Target | Part::Path) && !alphabet.contains(b'/') {
+            return Err(
+                table.error("this refuses `/`, and so every request; expected it to be allowed")
+            );
+        }
+
+        let mut needs_filter = true;
+        if self.may_narrow_parser && !decodes && !report_only {
+            let parser = self.parser;
+            (self.parser, needs_filter) = match &part {
+                Part::Method => (parser.with_method(alphabet), false),
+                Part::Target => (parser.with_target(alphabet), false),
+                Part::Path | Part::Query => (parser, true),
+                Part::FieldNames => (parser.with_field_name(alphabet), false),
+                Part::FieldValues => (parser.with_field_value(alphabet), false),
+                // The parser knows a field by one spelling, and the filter by all.
+                Part::Field(name) => (
+                    parser.with_field(name, alphabet).map_err(|error| table.error(error))?,
+                    name.contains(['-', '_']),
+                ),
+            };
+        }
+        self.rules
+            .extend(needs_filter.then(|| AlphabetRule::new(part, alphabet, decodes, report_only)));
+        Ok(self)
     }
 }
 

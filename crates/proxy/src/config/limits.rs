@@ -9,12 +9,12 @@ use super::setting::{Result, Setting, keys};
 /// Bounds every count of connections or requests; Linux allows a process no more descriptors.
 pub(super) const MOST_CONNECTIONS: usize = 1 << 30;
 
-/// Returns the limits, and the `max_body` of the routes that do not set their own.
-pub(super) fn limits(table: &Setting) -> Result<(Limits, u64)> {
+/// Returns the limits, the `max_body` of the routes that do not set their own, and the table
+/// `per_client`, unread.
+pub(super) fn limits<'a>(table: &Setting<'a>) -> Result<(Limits, u64, Setting<'a>)> {
     keys!(table =>
         max_client_connections, max_target, max_head, max_headers, max_body,
-        head_timeout, body_timeout, min_body_rate, idle_timeout;
-        unsupported per_client
+        head_timeout, body_timeout, min_body_rate, idle_timeout, per_client
     );
     let head = max_head.or(64 << 10, |s| buffer_size(s, 64..=16 * MIB))?;
     let target = max_target.or(head.min(16 << 10), |s| buffer_size(s, 1..=16 * MIB))?;
@@ -35,7 +35,7 @@ pub(super) fn limits(table: &Setting) -> Result<(Limits, u64)> {
         min_body_rate: min_body_rate.or(KIB, byte_rate)?,
         idle_timeout: idle_timeout.or(Duration::from_secs(75), timeout)?,
     };
-    Ok((limits, max_body.or(GIB, body_limit)?))
+    Ok((limits, max_body.or(GIB, body_limit)?, per_client))
 }
 
 pub(super) fn body_limit(setting: &Setting) -> Result<u64> {

@@ -3,13 +3,16 @@
 //! To add a key, list it in the `keys!` of its table, read it into a field of `model`, and describe
 //! it in `config/reference.toml` and `docs/configuration.md`.
 
+mod access;
 mod address;
 mod alphabets;
 mod balance;
 mod error;
+mod filter;
 mod limits;
 mod listener;
 mod model;
+mod per_client;
 mod process;
 mod quantity;
 mod routes;
@@ -80,17 +83,17 @@ impl Config {
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let document = source.document()?;
         keys!(Setting::root(source, &document) =>
-            runtime, admin, log, listener, limits, alphabets, upstream, route;
+            runtime, admin, log, listener, limits, access, alphabets, upstream, route;
             unsupported cache
         );
         let runtime = process::runtime(&runtime)?;
         let log = process::log(&log)?;
         let listeners = listener::listeners(&listener)?;
         let admin = admin.optional(|table| listener::admin(table, &listeners))?;
-        let (limits, max_body) = limits::limits(&limits)?;
-        let request_rules = alphabets::request_rules(&alphabets, &limits)?;
+        let (limits, max_body, per_client) = limits::limits(&limits)?;
+        let (request_rules, filtering) = filter::global([access, alphabets, per_client], &limits)?;
         let upstreams = upstream::upstreams(&upstream, &listeners)?;
-        let routes = routes::routes(&route, &upstreams, max_body)?;
+        let routes = routes::routes(&route, &upstreams, &request_rules, max_body)?;
         let upstreams: Vec<_> = upstreams.into_iter().map(|(upstream, _)| upstream).collect();
         let router = Router::new(&routes, &upstreams);
         Ok(Self {
@@ -100,6 +103,7 @@ impl Config {
             listeners,
             limits,
             request_rules,
+            filtering,
             upstreams,
             routes,
             router,

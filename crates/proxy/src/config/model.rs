@@ -14,6 +14,7 @@ use ipnet::IpNet;
 use throughline_parser::Rules;
 use tracing::level_filters::LevelFilter;
 
+use crate::filter::{Filtering, Policy};
 use crate::route::Router;
 use crate::tls::{Origination, Termination};
 
@@ -28,6 +29,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     /// What the parser accepts from clients: `[alphabets]`, and the sizes in `limits`.
     pub(crate) request_rules: Rules,
+    pub(crate) filtering: Filtering,
     /// Never empty; in the order of the file.
     pub(crate) upstreams: Vec<Upstream>,
     /// Never empty; in the order of the file.
@@ -294,6 +296,8 @@ pub(crate) struct Route {
     pub(crate) methods: Vec<String>,
     /// An index into `Config::upstreams`.
     pub(crate) upstream: usize,
+    /// What it asks of a request beyond what all routes do.
+    pub(crate) filter: Option<Arc<Policy>>,
     /// `u64::MAX` is unlimited.
     pub(crate) max_body: u64,
     pub(crate) forward_timeout: Duration,

@@ -12,7 +12,7 @@ pub(super) const PIB: u64 = 1 << 50;
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
-const YEAR: Duration = Duration::from_nanos(365 * DAY);
+pub(super) const YEAR: Duration = Duration::from_nanos(365 * DAY);
 
 const NANOSECONDS: &[(&str, u64)] = &[
     ("us", 1_000),
@@ -40,7 +40,7 @@ const BYTES: &[(&str, u64)] = &[
 /// A duration that may be zero.
 pub(super) fn delay(setting: &Setting) -> Result<Duration> {
     let what = r#"a duration with a unit (us, ms, s, m, h or d), such as "30s""#;
-    let duration = Duration::from_nanos(setting.text(what, |text| scale(text, NANOSECONDS))?);
+    let duration = setting.text(what, duration)?;
     if duration > YEAR {
         return Err(setting.expected(r#"a duration of at most "365d""#));
     }
@@ -97,6 +97,10 @@ pub(super) fn show_size(size: u64) -> String {
     let whole = units.into_iter().find(|&(_, unit)| size >= unit && size.is_multiple_of(unit));
     let (name, unit) = whole.unwrap_or(("B", 1));
     format!("{}{name}", size / unit)
+}
+
+pub(super) fn duration(text: &str) -> Option<Duration> {
+    scale(text, NANOSECONDS).map(Duration::from_nanos)
 }
 
 fn bytes(text: &str) -> Option<u64> {

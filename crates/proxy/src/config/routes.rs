@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use throughline_parser::Rules;
+
 use super::limits::body_limit;
 use super::quantity::{GIB, buffer_size, timeout};
 use super::setting::{Result, Setting, keys};
-use super::{PathPattern, Route, Upstream, words};
+use super::{PathPattern, Route, Upstream, filter, words};
 
 /// The settings that an upstream gives its routes, and that a route may replace.
 #[derive(Clone, Copy)]
@@ -43,6 +45,7 @@ impl Forwarding {
             path: PathPattern::Any,
             methods: Vec::new(),
             upstream,
+            filter: None,
             max_body,
             forward_timeout: self.forward_timeout,
             stream_timeout: self.stream_timeout,
@@ -54,11 +57,17 @@ impl Forwarding {
 pub(super) fn routes(
     list: &Setting,
     upstreams: &[(Upstream, Forwarding)],
+    parser: &Rules,
     max_body: u64,
 ) -> Result<Vec<Route>> {
     let names = upstreams.iter().map(|(upstream, _)| upstream.name.as_str());
-    let mut reader =
-        Reader { upstreams, indexes: names.zip(0..).collect(), max_body, names: HashSet::new() };
+    let mut reader = Reader {
+        upstreams,
+        indexes: names.zip(0..).collect(),
+        parser,
+        max_body,
+        names: HashSet::new(),
+    };
     let mut routes = list.list(|table| reader.route(table))?;
     for (route, position) in routes.iter_mut().zip(1..) {
         if route.name.is_empty() {
@@ -78,6 +87,7 @@ pub(super) fn routes(
 struct Reader<'a> {
     upstreams: &'a [(Upstream, Forwarding)],
     indexes: HashMap<&'a str, usize>,
+    parser: &'a Rules,
     max_body: u64,
     /// The names that the file has given to routes so far.
     names: HashSet<String>,
@@ -88,8 +98,9 @@ impl Reader<'_> {
     fn route(&mut self, table: &Setting) -> Result<Route> {
         keys!(table =>
             name, host, prefix, exact, methods, upstream, strip_prefix, cache,
-            max_body, forward_timeout, stream_timeout, request_buffer;
-            unsupported regex, redirect, respond, request_headers, response_headers, alphabets
+            max_body, forward_timeout, stream_timeout, request_buffer,
+            access, alphabets, per_client;
+            unsupported regex, redirect, respond, request_headers, response_headers
         );
         if strip_prefix.or(false, Setting::boolean)? {
             return Err(strip_prefix.unsupported("rewriting the path"));
@@ -105,6 +116,7 @@ impl Reader<'_> {
             hosts: any_of(&host, words::host_pattern)?,
             path: path_pattern(&prefix, &exact)?,
             methods: any_of(&methods, words::method)?,
+            filter: filter::of_route([access, alphabets, per_client], self.parser)?,
             ..forwarding.catch_all(name, upstream, max_body.or(self.max_body, body_limit)?)
         })
     }

@@ -16,6 +16,7 @@ mod link;
 mod plan;
 mod pool;
 mod recovery;
+mod screening;
 mod session;
 mod survey;
 mod upstream;
@@ -32,6 +33,8 @@ pub(crate) use link::{Link, LinkId};
 use plan::Plan;
 use pool::Pool;
 pub(crate) use pool::{Handover, Quota, Standing};
+use screening::Screening;
+pub(crate) use screening::Ticket;
 pub(crate) use session::{Session, SessionId};
 pub(crate) use survey::{Hindrance, PoolView};
 use upstream::{Upstream, UpstreamId};
@@ -52,6 +55,7 @@ pub(crate) struct Engine {
     plan: Plan,
     stats: Own<WorkerStats>,
     journal: Journal,
+    screening: Option<Box<Screening>>,
 
     sessions: Slab<Session>,
     exchanges: Slab<Exchange>,
@@ -108,6 +112,7 @@ impl Engine {
             plan: Plan::new(worker, snapshot, &mut upstreams),
             stats: snapshot.workers.own(worker),
             journal: Journal::default(),
+            screening: None,
             sessions: Slab::default(),
             exchanges: Slab::default(),
             upstreams,
@@ -127,6 +132,7 @@ impl Engine {
             route_scratch: Vec::new(),
         };
         engine.follow_access_log(snapshot);
+        engine.follow_filter(snapshot);
         engine.configure(snapshot);
         engine
     }
@@ -147,7 +153,7 @@ impl Engine {
         let all =
             [&self.exchange_alarms, &self.upstream_alarms, &self.pool_alarms, &self.link_alarms];
         let log = self.journal.outbox.as_ref().and_then(Outbox::next_alarm);
-        all.into_iter().filter_map(Alarms::next).chain(log).min()
+        all.into_iter().filter_map(Alarms::next).chain(log).chain(self.next_sweep()).min()
     }
 
     pub(crate) fn handle_alarms(&mut self) {

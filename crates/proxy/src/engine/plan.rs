@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Engine;
 use super::upstream::{Upstream, UpstreamId};
 use crate::config::{self, Config};
+use crate::filter::Policy;
 use crate::snapshot::Snapshot;
 use crate::store::Slab;
 use crate::telemetry::{Own, PerWorker, RouteStats};
@@ -27,6 +28,7 @@ pub(super) struct Terms {
     pub(super) route: Option<String>,
     pub(super) upstream: UpstreamId,
     pub(super) settings: Rc<config::Upstream>,
+    pub(super) filter: Option<Arc<Policy>>,
     pub(super) max_body: u64,
     pub(super) request_buffer: usize,
     pub(super) forward_timeout: Duration,
@@ -56,6 +58,7 @@ impl Plan {
                 route: name,
                 upstream,
                 settings: Rc::clone(&known[upstream].settings),
+                filter: route.filter.clone(),
                 max_body: route.max_body,
                 request_buffer: route.request_buffer,
                 forward_timeout: route.forward_timeout,
@@ -89,6 +92,7 @@ impl Engine {
         if !Arc::ptr_eq(&self.plan.config, &snapshot.config) {
             self.plan = Plan::new(self.worker, snapshot, &mut self.upstreams);
             self.follow_access_log(snapshot);
+            self.follow_filter(snapshot);
         }
         for (index, (_, state)) in snapshot.upstreams().enumerate() {
             self.set_members(self.plan.upstreams[index], &state.members);

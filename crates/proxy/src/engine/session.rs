@@ -106,6 +106,7 @@ impl Engine {
             return;
         };
         self.stats.clients.set(self.sessions.len());
+        self.return_ticket(id);
         for (_, link) in session.private_links {
             self.close_link(link, Resend::NeighbourFailed);
         }

@@ -2,6 +2,8 @@
 
 use throughline_parser::Error;
 
+use crate::filter::{Block, Ground};
+
 /// Why a request got no response from a backend.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Refusal {
@@ -23,6 +25,7 @@ pub(crate) enum Refusal {
     ResponseTimeout,
     ProxyHeader,
     Panic,
+    Filtered(Block),
 }
 
 /// The words for one [`Refusal`].
@@ -38,7 +41,7 @@ pub(crate) struct Verdict {
 
 impl Refusal {
     /// The values of the `reason` label.
-    pub(crate) const REASONS: [&str; 19] = [
+    pub(crate) const REASONS: [&str; 25] = [
         "malformed",
         "target_too_long",
         "head_too_large",
@@ -58,7 +61,31 @@ impl Refusal {
         "truncated",
         "proxy_header",
         "panic",
+        "denied",
+        "alphabet",
+        "banned",
+        "connection_limit",
+        "connection_rate",
+        "request_rate",
     ];
+
+    /// Whether an HTTP/1 connection ends with it, when it meets a head that was read in full. One
+    /// that a balancer shares among its clients must outlive the limits of each.
+    pub(crate) fn ends_connection(self) -> bool {
+        match self {
+            Self::NoRoute => false,
+            Self::Filtered(block) => block.ground == Ground::Alphabet,
+            _ => true,
+        }
+    }
+
+    /// The seconds after which the client may fare better.
+    pub(crate) fn retry_after(self) -> Option<u32> {
+        match self {
+            Self::Filtered(Block { retry_after: seconds @ 1.., .. }) => Some(seconds),
+            _ => None,
+        }
+    }
 
     #[rustfmt::skip]
     pub(crate) fn verdict(self) -> Verdict {
@@ -90,6 +117,10 @@ impl Refusal {
             Self::ResponseTimeout => (504, "response_timeout", "http_response_timeout", "the server did not respond in time"),
             Self::ProxyHeader => (400, "proxy_header", REQUEST, "the PROXY header was missing or malformed"),
             Self::Panic => (500, "panic", "proxy_internal_error", "the proxy failed while handling the response"),
+            Self::Filtered(Block { ground, .. }) => {
+                let (status, reason, cause) = ground.words();
+                (status, reason, if ground == Ground::Denied { "http_request_denied" } else { REQUEST }, cause)
+            }
         };
         let reason = Self::REASONS.iter().position(|known| *known == reason).unwrap_or_default();
         Verdict { status, cause, proxy_error, reason }

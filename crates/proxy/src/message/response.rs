@@ -145,6 +145,9 @@ impl Response {
             verdict.proxy_error
         );
         self.answer(verdict.status, fields, &[verdict.cause.as_bytes(), b"\n"], head_only);
+        if let (Some(head), Some(seconds)) = (&mut self.head, refusal.retry_after()) {
+            head.lines.push_number_field(b"Retry-After", seconds.into());
+        }
     }
 
     /// Makes this a whole response of the proxy's own. `fields` are lines that end in CRLF.

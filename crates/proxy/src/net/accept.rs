@@ -97,8 +97,17 @@ impl Capacity {
 impl Arrival {
     /// The last step of every connection that is accepted. The next byte is the client's first.
     pub(super) fn enter(self, socket: Socket, worker: &mut Worker<Sockets>) {
-        match Stream::accepted(socket, self.seat, &self.listener, self.refusal.is_some()) {
-            Ok(stream) => worker.handle_accept(stream, self.peer, self.listener, self.refusal),
+        let Some(ticket) = worker.screen_connection(self.peer, &self.listener) else {
+            // A reset leaves nothing behind in the kernel. If it cannot be had, a close will do.
+            let _ = socket.set_linger(Some(Duration::ZERO));
+            return;
+        };
+        let refusal = ticket.refusal().or(self.refusal);
+        match Stream::accepted(socket, self.seat, &self.listener, refusal.is_some()) {
+            Ok(stream) => {
+                let session = worker.handle_accept(stream, self.peer, self.listener, refusal);
+                worker.keep_ticket(session, ticket);
+            }
             Err(cause) => error!(%cause, "cannot begin TLS with a client"),
         }
     }

@@ -106,7 +106,8 @@ pub(crate) fn push_path(path: &[u8], out: &mut Vec<u8>) -> Reading {
     reading
 }
 
-fn hex_pair(text: &[u8]) -> Option<u8> {
+/// The byte that the first two of `text` spell in hexadecimal.
+pub(crate) fn hex_pair(text: &[u8]) -> Option<u8> {
     let digit = |index: usize| char::from(*text.get(index)?).to_digit(16);
     u8::try_from(digit(0)? << 4 | digit(1)?).ok()
 }

@@ -41,6 +41,7 @@ pub(crate) enum Departure {
     EarlierResponse,
     Shutdown,
     Panic,
+    Banned,
 }
 
 impl Failure {
@@ -57,7 +58,9 @@ impl Failure {
             | Refusal::ProxyHeader
             | Refusal::HeadTooSlow
             | Refusal::BodyTooSlow => (Party::Client, Phase::Request),
-            Refusal::TooManyClients | Refusal::NoRoute => (Party::Proxy, Phase::Request),
+            Refusal::TooManyClients | Refusal::NoRoute | Refusal::Filtered(_) => {
+                (Party::Proxy, Phase::Request)
+            }
             Refusal::Panic => (Party::Proxy, reached),
             Refusal::NoServer | Refusal::QueueFull => (Party::Proxy, Phase::Queue),
             Refusal::ConnectRefused | Refusal::ConnectTimeout => (Party::Server, Phase::Connect),
@@ -94,6 +97,7 @@ impl Failure {
             }
             Departure::Shutdown => (Party::Proxy, "drain_timeout ran out"),
             Departure::Panic => (Party::Proxy, "a fault in the proxy ended the connection"),
+            Departure::Banned => (Party::Proxy, "the client was banned"),
         };
         Self { by, phase, cause: departure.label(), detail }
     }
@@ -123,8 +127,14 @@ impl Phase {
 }
 
 impl Departure {
-    pub(super) const ALL: [Self; 5] =
-        [Self::ClientGone, Self::ClientStalled, Self::EarlierResponse, Self::Shutdown, Self::Panic];
+    pub(super) const ALL: [Self; 6] = [
+        Self::ClientGone,
+        Self::ClientStalled,
+        Self::EarlierResponse,
+        Self::Shutdown,
+        Self::Panic,
+        Self::Banned,
+    ];
 
     pub(super) fn label(self) -> &'static str {
         match self {
@@ -133,6 +143,7 @@ impl Departure {
             Self::EarlierResponse => "earlier_response",
             Self::Shutdown => "shutdown",
             Self::Panic => "panic",
+            Self::Banned => "banned",
         }
     }
 }

@@ -16,7 +16,7 @@ use std::time::SystemTime;
 use tokio::sync::Semaphore;
 
 pub(crate) use access::{AccessLog, Ending, Entry, LogFile, Outbox};
-pub(crate) use cell::{Own, PerWorker};
+pub(crate) use cell::{Cell, Own, PerWorker};
 pub(crate) use exposition::{METRICS_TYPE, render_metrics};
 pub(crate) use failure::{Departure, Failure, Phase};
 pub(crate) use handshakes::Handshake;

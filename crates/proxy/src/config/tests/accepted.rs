@@ -21,6 +21,7 @@ fn a_lone_upstream_gets_every_request() {
         path: PathPattern::Any,
         methods: vec![],
         upstream: 0,
+        filter: None,
         max_body: 1 << 30,
         forward_timeout: Duration::from_secs(60),
         stream_timeout: Duration::from_secs(3_600),

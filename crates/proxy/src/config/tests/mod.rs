@@ -1,6 +1,7 @@
 //! Scenarios for the loader: what a file means, and what its author is told when it is wrong.
 
 mod accepted;
+mod filter;
 mod refused;
 
 const LISTENER: &str = "[[listener]]\naddress = '127.0.0.1:8080'";

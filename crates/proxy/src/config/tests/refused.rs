@@ -4,13 +4,13 @@ use super::{LISTENER, file, file_with_servers};
 use crate::config::Config;
 
 #[track_caller]
-fn error(text: &str) -> String {
+pub(super) fn error(text: &str) -> String {
     Config::parse(text).expect_err(text).to_string()
 }
 
 /// Each case is a part of a file, then ` => ` and a part of the first line of its error.
 #[track_caller]
-fn assert_refused(complete: impl Fn(&str) -> String, cases: &str) {
+pub(super) fn assert_refused(complete: impl Fn(&str) -> String, cases: &str) {
     for case in cases.lines().map(str::trim).filter(|case| !case.is_empty()) {
         let (text, expected) = case.split_once(" => ").unwrap();
         let error = error(&complete(&text.replace(" | ", "\n")));
@@ -67,14 +67,12 @@ fn steering_by_cpu_is_refused_for_workers_that_are_never_pinned() {
 #[test]
 fn a_feature_that_is_not_built_is_never_ignored() {
     for text in [
-        "[limits.per_client]\nconnections = 1",
         "[[route]]\nregex = '.'",
         "[[route]]\nredirect = {}",
         "[[route]]\nrespond = {}",
         "[[route]]\nstrip_prefix = true",
         "[[route]]\nrequest_headers = {}",
         "[[route]]\nresponse_headers = {}",
-        "[[route]]\nalphabets = {}",
         "[[route]]\ncache = true",
         "[cache]\nsize = '1MiB'",
     ] {

@@ -47,11 +47,7 @@ impl Engine {
                     self.open_exchange(session, terms, Request::new(head.method, head.body));
                 self.account_for_head(exchange, head, request_id);
                 self.refuse(exchange, refusal);
-                return Begun {
-                    exchange,
-                    exclusive: false,
-                    last: !matches!(refusal, Refusal::NoRoute),
-                };
+                return Begun { exchange, exclusive: false, last: refusal.ends_connection() };
             }
         };
         let exclusive = request.kind != Kind::Safe
@@ -83,6 +79,7 @@ impl Engine {
         let request = Request::new(method, BodyLength::Absent);
         let exchange = self.open_exchange(session, Rc::clone(&self.plan.unrouted), request);
         self.account_for_bytes(exchange, bytes);
+        self.note_offence(session, refusal);
         self.refuse(exchange, refusal);
         exchange
     }
@@ -118,6 +115,11 @@ impl Engine {
     }
 
     pub(crate) fn request_end(&mut self, id: ExchangeId, trailers: Buffer) {
+        if !trailers.is_empty()
+            && let Err(refusal) = self.screen_trailers(id, &trailers)
+        {
+            return self.reject(id, refusal);
+        }
         match self.exchanges.get_mut(id).map(|exchange| exchange.request.finish(trailers)) {
             Some(true) => self.request_grew(id),
             Some(false) => self.reject(id, Refusal::Truncated),
@@ -129,6 +131,7 @@ impl Engine {
     /// connection is dropped, so that the part is never taken for the whole.
     pub(crate) fn reject(&mut self, id: ExchangeId, refusal: Refusal) {
         if self.exchanges.get(id).is_some_and(|exchange| exchange.place != Place::Done) {
+            self.note_offence(self.exchanges[id].session, refusal);
             self.refuse(id, refusal);
         }
     }
@@ -163,8 +166,13 @@ impl Engine {
             target,
             &mut self.route_scratch,
         );
-        let routed = routed.ok_or(Refusal::NoRoute)?;
+        let screened = self.screening.as_mut().map_or(Ok(()), |screening| {
+            let route = routed.as_ref().map(|routed| routed.route);
+            screening.screen_request(&self.sessions[session], route, head, self.now)
+        });
+        let routed = routed.ok_or_else(|| screened.err().unwrap_or(Refusal::NoRoute))?;
         let terms = terms.insert(Rc::clone(&self.plan.routes[routed.route]));
+        screened?;
         if matches!(head.body, BodyLength::Known(length) if length > terms.max_body) {
             return Err(Refusal::BodyTooLarge);
         }

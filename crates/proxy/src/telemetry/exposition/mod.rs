@@ -2,6 +2,7 @@
 
 mod backends;
 mod clients;
+mod filter;
 mod page;
 mod process;
 mod steering;
@@ -35,6 +36,7 @@ impl Collector for Scrape {
         let (snapshot, page) = (&*self.0, &mut Page(encoder));
         clients::routes(snapshot, page)?;
         clients::connections(snapshot, page)?;
+        filter::filter(snapshot, page)?;
         backends::upstreams(snapshot, page)?;
         backends::health(snapshot, page)?;
         backends::traffic(snapshot, page)?;

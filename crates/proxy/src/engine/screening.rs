@@ -1,0 +1,195 @@
+//! Puts a worker's connections and requests before its filter, if the configuration has one.
+
+use std::mem;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::exchange::client_address;
+use super::{Engine, ExchangeId, Session, SessionId};
+use crate::config::Listener;
+use crate::filter::{Filter, Ground, Pass, Visitor};
+use crate::message::{Refusal, RequestHead};
+use crate::snapshot::Snapshot;
+use crate::store::SideTable;
+
+/// How often a worker looks for the connections of clients that any worker has banned.
+const SWEEP: Duration = Duration::from_millis(500);
+/// How many connections over their clients' limits a worker keeps at once, to tell them so.
+const TURNED_AWAY: usize = 64;
+
+pub(super) struct Screening {
+    filter: Filter,
+    /// Dropping these gives them back, so no count is lost with a worker that panics.
+    tickets: SideTable<Session, Ticket>,
+    /// Each connection that is being turned away holds a clone.
+    turned_away: Rc<()>,
+    bans_seen: u64,
+    /// `None` if bans are not enforced.
+    sweep_at: Option<Instant>,
+}
+
+/// The terms on which a connection may be taken on, to be given to [`Engine::keep_ticket`].
+pub(crate) enum Ticket {
+    Uncounted,
+    Counted { _pass: Pass },
+    TurnedAway { refusal: Refusal, _place: Rc<()> },
+}
+
+impl Ticket {
+    /// What the connection is there only to be told.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        match self {
+            Self::TurnedAway { refusal, .. } => Some(*refusal),
+            Self::Uncounted | Self::Counted { .. } => None,
+        }
+    }
+}
+
+impl Session {
+    fn visitor(&self) -> Visitor {
+        Visitor::new(self.peer, &self.listener)
+    }
+}
+
+impl Engine {
+    /// Decides on a connection before any work is done for it. `None` is to be closed at once.
+    #[inline]
+    pub(crate) fn screen_connection(
+        &mut self,
+        peer: IpAddr,
+        listener: &Listener,
+    ) -> Option<Ticket> {
+        let Some(screening) = &mut self.screening else {
+            return Some(Ticket::Uncounted);
+        };
+        let block = match screening.filter.screen_connection(Visitor::new(peer, listener), self.now)
+        {
+            Ok(pass) => {
+                return Some(pass.map_or(Ticket::Uncounted, |_pass| Ticket::Counted { _pass }));
+            }
+            Err(block) => block,
+        };
+        let refusal = Refusal::Filtered(block);
+        // An answer under TLS would cost the handshake that the limit is there to save.
+        if matches!(block.ground, Ground::Connections | Ground::ConnectionRate)
+            && listener.tls.is_none()
+            && Rc::strong_count(&screening.turned_away) <= TURNED_AWAY
+        {
+            return Some(Ticket::TurnedAway { refusal, _place: Rc::clone(&screening.turned_away) });
+        }
+        self.count_refusal(refusal);
+        None
+    }
+
+    #[inline]
+    pub(crate) fn keep_ticket(&mut self, session: SessionId, ticket: Ticket) {
+        if let Some(screening) = &mut self.screening
+            && !matches!(ticket, Ticket::Uncounted)
+            && self.sessions.get(session).is_some()
+        {
+            screening.tickets.insert(session, ticket);
+        }
+    }
+
+    #[inline]
+    pub(super) fn return_ticket(&mut self, session: SessionId) {
+        if let Some(screening) = &mut self.screening {
+            screening.tickets.remove(session);
+        }
+    }
+
+    /// Counts towards a ban a request that the client side has refused for its form or its pace.
+    pub(crate) fn note_offence(&mut self, session: SessionId, refusal: Refusal) {
+        if let Some(screening) = &mut self.screening
+            && matches!(
+                refusal,
+                Refusal::Malformed(_) | Refusal::HeadTooSlow | Refusal::BodyTooSlow
+            )
+        {
+            screening.filter.note_offence(self.sessions[session].visitor(), self.now);
+        }
+    }
+
+    pub(super) fn screen_trailers(&mut self, id: ExchangeId, lines: &[u8]) -> Result<(), Refusal> {
+        let (Some(screening), Some(exchange)) = (&mut self.screening, self.exchanges.get(id))
+        else {
+            return Ok(());
+        };
+        let (peer, policy) = (self.sessions[exchange.session].visitor(), &exchange.terms.filter);
+        let outcome = screening.filter.screen_trailers(peer, policy.as_deref(), lines, self.now);
+        outcome.map_err(Refusal::Filtered)
+    }
+
+    /// The sessions of clients that have been banned since it was last time to look.
+    #[inline]
+    pub(crate) fn poll_banned(&mut self) -> Vec<SessionId> {
+        let is_due =
+            |screening: &&mut Screening| screening.sweep_at.is_some_and(|at| at <= self.now);
+        match self.screening.as_deref_mut().filter(is_due) {
+            Some(screening) => screening.sweep(self.sessions.iter(), self.now),
+            None => Vec::new(),
+        }
+    }
+
+    pub(super) fn next_sweep(&self) -> Option<Instant> {
+        self.screening.as_ref()?.sweep_at.filter(|_| self.sessions.len() > 0)
+    }
+
+    /// Takes up a new configuration. The connections that are open count towards its limits.
+    pub(super) fn follow_filter(&mut self, snapshot: &Snapshot) {
+        let mut before = self.screening.take();
+        if !snapshot.config.filters() {
+            return;
+        }
+        let config = Arc::clone(&snapshot.config);
+        let mut filter = Filter::new(self.worker, config, snapshot.ledger.clone());
+        let mut tickets = SideTable::default();
+        for (id, session) in self.sessions.iter() {
+            let ticket = before.as_mut().and_then(|before| before.tickets.remove(id));
+            let ticket = ticket.filter(|ticket| ticket.refusal().is_some()).or_else(|| {
+                let _pass = filter.count_connection(session.visitor(), self.now)?;
+                Some(Ticket::Counted { _pass })
+            });
+            if let Some(ticket) = ticket {
+                tickets.insert(id, ticket);
+            }
+        }
+        self.screening = Some(Box::new(Screening {
+            sweep_at: filter.bans_made().map(|_| self.now),
+            turned_away: before.map(|before| before.turned_away).unwrap_or_default(),
+            bans_seen: 0,
+            tickets,
+            filter,
+        }));
+    }
+}
+
+impl Screening {
+    /// `route` is `None` for a request that no route takes.
+    pub(super) fn screen_request(
+        &mut self,
+        session: &Session,
+        route: Option<usize>,
+        head: &RequestHead<'_>,
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        let visitor = Visitor::new(client_address(session, head), &session.listener);
+        self.filter.screen_request(visitor, route, head, now).map_err(Refusal::Filtered)
+    }
+
+    fn sweep<'a>(
+        &mut self,
+        sessions: impl Iterator<Item = (SessionId, &'a Session)>,
+        now: Instant,
+    ) -> Vec<SessionId> {
+        self.sweep_at = Some(now + SWEEP);
+        let made = self.filter.bans_made().unwrap_or_default();
+        if mem::replace(&mut self.bans_seen, made) == made {
+            return Vec::new();
+        }
+        let banned = sessions.filter(|(_, session)| self.filter.is_banned(session.visitor(), now));
+        banned.map(|(id, _)| id).collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! Who is banned, and for how long.
+
+use super::*;
+
+const STRICT: &str = "requests = '1/s'\nban = { after = 3, within = '1m', duration = '10m' }";
+
+#[test]
+fn a_ban_begins_with_the_last_offence_and_ends_on_time() {
+    let mut gate = Gate::new(STRICT);
+    assert_eq!(gate.served(client(1), 3), 1);
+    assert!(gate.connect(client(1)).is_ok());
+    assert_eq!(gate.request(client(1)), block(Ground::RequestRate, 1));
+
+    assert_eq!(gate.request(client(1)), block(Ground::Banned, 600));
+    assert_eq!(gate.request(client(2)), Ok(()));
+    gate.now += 599 * SECOND;
+    assert_eq!(gate.served(client(1), 10), 0);
+    assert_eq!(gate.connect(client(1)).err(), Some(Ground::Banned));
+    gate.now += SECOND;
+    assert_eq!(gate.request(client(1)), Ok(()));
+    assert_eq!(gate.count(|stats| &stats.bans), 1);
+}
+
+#[test]
+fn offences_that_are_further_apart_bring_no_ban() {
+    for (pause, is_banned) in [(29, true), (31, false)] {
+        let mut gate = Gate::new(STRICT);
+        for _ in 0..10 {
+            gate.served(client(1), 2);
+            gate.now += pause * SECOND;
+        }
+        assert_eq!(gate.count(|stats| &stats.bans) > 0, is_banned, "{pause} s");
+    }
+}
+
+#[test]
+fn proxies_and_exempt_networks_are_neither_limited_nor_banned() {
+    let mut gate = Gate::new(&format!("{STRICT}\nconnections = 1\nexempt = '10.0.0.0/24'"));
+    for address in [PROXY, client(1)] {
+        assert_eq!(gate.served(address, 10), 10);
+        let held = [(); 5].map(|()| gate.connect(address));
+        assert!(held.iter().all(Result::is_ok));
+    }
+    assert_eq!(gate.served(client(256), 10), 1);
+}
+
+#[test]
+fn a_ban_outlasts_a_reload_unless_that_exempts_the_client_or_has_no_bans() {
+    for (settings, stays) in [
+        ("ban.after = 9\nmax_tracked = 500", true),
+        ("ban.after = 9\nexempt = '10.0.0.1'", false),
+        ("connections = 5", false),
+    ] {
+        let mut gate = Gate::new(STRICT);
+        gate.served(client(1), 4);
+        gate.reload(settings);
+        assert_eq!(gate.connect(client(1)).is_err(), stays, "{settings}");
+    }
+}
+
+#[test]
+fn a_rule_on_trial_bans_nobody() {
+    let mut gate = Gate::new("requests = { rate = '1/s', report_only = true }\nban.after = 1");
+    assert_eq!(gate.served(client(1), 5), 5);
+    assert_eq!(gate.count(|stats| &stats.reports[Ground::RequestRate as usize]), 4);
+    assert_eq!(gate.count(|stats| &stats.bans), 0);
+}
+
+#[test]
+fn a_ban_on_trial_is_reported_and_never_comes_into_force() {
+    let mut gate = Gate::new(&format!("{STRICT}\nreport_only = true"));
+    assert_eq!(gate.served(client(1), 6), 6);
+    assert_eq!(gate.count(|stats| &stats.reports[Ground::Banned as usize]), 2);
+    gate.reload(STRICT);
+    assert_eq!(gate.request(client(1)), Ok(()));
+}

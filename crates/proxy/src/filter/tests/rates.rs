@@ -1,0 +1,118 @@
+//! Allowances of requests and connections.
+
+use std::thread;
+
+use super::*;
+
+#[test]
+fn two_workers_together_serve_the_burst_and_then_exactly_the_rate() {
+    for (rate, a_second) in [("200/s", 200), ("180/m", 3), ("7000/s", 7000)] {
+        let mut gate = Gate::new(&format!("requests = {{ rate = '{rate}', burst = 40 }}"));
+        let mut random = fastrand::Rng::with_seed(5);
+        assert_eq!(gate.served(client(1), 100), 40);
+
+        let (end, mut served) = (gate.now + 2 * SECOND, 0);
+        while gate.now < end {
+            gate.now = end.min(gate.now + SECOND / a_second * random.u32(..100) / 100);
+            served += gate.served(client(1), random.usize(1..3)) as u32;
+        }
+        assert!(served.abs_diff(2 * a_second) <= 1, "{served} in two seconds at {rate}");
+    }
+}
+
+#[test]
+fn threads_that_race_spend_each_allowance_once() {
+    let settings = "requests = { rate = '1/h', burst = 3000 }";
+    let Gate { ledger, now, .. } = Gate::new(settings);
+    let race = || Gate::over(&ledger, settings, now).served(client(1), 2000);
+    let served: usize = thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(race)).map(|thread| thread.join().unwrap()).iter().sum()
+    });
+    assert_eq!(served, 3000);
+}
+
+#[test]
+fn a_client_that_waits_as_long_as_it_is_told_is_served() {
+    let mut gate = Gate::new("requests = { rate = '4/10s', burst = 1 }");
+    assert_eq!(gate.request(client(1)), Ok(()));
+    assert_eq!(gate.request(client(1)), block(Ground::RequestRate, 3));
+    gate.now += 2 * SECOND;
+    assert_eq!(gate.request(client(1)), block(Ground::RequestRate, 1));
+    gate.now += SECOND;
+    assert_eq!(gate.served(client(1), 2), 1);
+}
+
+#[test]
+fn a_long_silence_saves_up_no_more_than_the_burst() {
+    let mut gate = Gate::new("requests = '5/s'");
+    assert_eq!(gate.served(client(1), 9), 5);
+    gate.now += 1000 * SECOND;
+    assert_eq!(gate.served(client(1), 9), 5);
+}
+
+#[test]
+fn a_client_is_one_ipv4_address_or_one_ipv6_network() {
+    for (setting, first, second, is_same) in [
+        ("", "2001:db8:0:1::1", "2001:db8:0:1:ffff::2", true),
+        ("", "2001:db8:0:1::1", "2001:db8:0:2::1", false),
+        ("ipv6_prefix = 48", "2001:db8:0:1::1", "2001:db8:0:2::1", true),
+        ("ipv6_prefix = 128", "2001:db8::1", "2001:db8::2", false),
+        ("", "::ffff:10.0.0.1", "10.0.0.1", true),
+        ("", "::ffff:10.0.0.1", "::ffff:10.0.0.2", false),
+        ("", "64:ff9b::10.0.0.1", "64:ff9b::10.0.0.2", false),
+    ] {
+        let mut gate = Gate::new(&format!("requests = '1/h'\nconnections = 1\n{setting}"));
+        let _held = gate.connect(ip(first));
+        assert_eq!(gate.request(ip(first)), Ok(()));
+        assert_eq!(gate.request(ip(second)).is_err(), is_same, "{first} {second}");
+        assert_eq!(gate.connect(ip(second)).is_err(), is_same, "{first} {second}");
+    }
+}
+
+#[test]
+fn a_key_has_one_allowance_however_it_is_sent() {
+    for (key, spellings) in [
+        ("header = 'X-Key'", ["X-Key: a", "x_key: a", "X-Key: decoy\r\nX-Key: a"]),
+        ("cookie = 'id'", ["Cookie: id=a", "Cookie: x=1;id=a", "Cookie: id=decoy; id=a"]),
+    ] {
+        let mut gate = Gate::new(&format!("requests = {{ rate = '1/h', key.{key} }}"));
+        let lines = spellings.map(|spelling| format!("{spelling}\r\n"));
+        assert_eq!(gate.request_with(client(1), &lines[0]), Ok(()));
+        for (number, lines) in (2..).zip(&lines) {
+            assert!(gate.request_with(client(number), lines).is_err(), "{lines}");
+        }
+        assert_eq!(gate.request_with(client(1), &lines[0].replace('a', "b")), Ok(()));
+        assert_eq!(gate.served(client(1), 2), 1, "without a key, the address pays");
+    }
+}
+
+#[test]
+fn a_connection_counts_until_its_pass_is_dropped() {
+    let mut gate = Gate::new("connections = 2");
+    let mut held = vec![gate.connect(client(1)).unwrap(), gate.connect(client(1)).unwrap()];
+    for _ in 0..3 {
+        assert_eq!(gate.connect(client(1)).err(), Some(Ground::Connections));
+    }
+    held.pop();
+    assert!(gate.connect(client(1)).is_ok());
+}
+
+#[test]
+fn connections_and_requests_have_allowances_of_their_own() {
+    let mut gate = Gate::new("connection_rate = '1/s'\nrequests = '1/s'");
+    assert!(gate.connect(client(1)).is_ok());
+    assert_eq!(gate.connect(client(1)).err(), Some(Ground::ConnectionRate));
+    assert_eq!(gate.request(client(1)), Ok(()));
+    gate.now += SECOND;
+    assert!(gate.connect(client(1)).is_ok());
+}
+
+#[test]
+fn a_reload_keeps_what_was_spent_of_a_limit_that_stays() {
+    let mut gate = Gate::new("requests = '3/h'");
+    assert_eq!(gate.served(client(1), 2), 2);
+    gate.reload("requests = ['9/h', '3/h']\nmax_tracked = 1000");
+    assert_eq!(gate.served(client(1), 5), 1);
+    gate.reload("requests = '4/s'");
+    assert_eq!(gate.served(client(1), 5), 4);
+}
