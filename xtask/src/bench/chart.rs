@@ -5,11 +5,11 @@ use super::results::{Results, Table};
 use super::scenario::SECTIONS;
 use super::target::{Rival, Target};
 
-const WIDTH: f64 = 980.0;
+const WIDTH: f64 = 1020.0;
 const MARGIN: f64 = 16.0;
 const LINE: f64 = 21.0;
 /// Where each panel's bars start.
-const PANELS: [f64; 2] = [400.0, 700.0];
+const PANELS: [f64; 2] = [400.0, 710.0];
 /// The length of a bar that is level with the rival, and the ratio at which bars are cut off.
 const UNIT: f64 = 46.0;
 const LONGEST: f64 = 3.2;
@@ -93,11 +93,12 @@ fn legend(y: f64) -> String {
         let x = MARGIN + 130.0 * place;
         mark(x) + &text(x + 18.0, y, FAINT, meaning)
     };
+    let note = format!("Latency and memory are the rival's over ours. Bars end at {LONGEST}×.");
     key(0.0, &|x| rectangle(x, y, 12.0, 12.0, AHEAD), "ahead")
         + &key(1.0, &|x| rectangle(x, y, 12.0, 12.0, BEHIND), "behind")
         + &key(2.0, &|x| rectangle(x + 6.0, y, 1.0, LINE, FAINT), "level")
         + &key(3.0, &|x| diamond(x + 6.0, y), "target")
-        + &text(PANELS[1], y, FAINT, &format!("Bars end at {LONGEST}×."))
+        + &text(MARGIN + 500.0, y, FAINT, &note)
 }
 
 /// Here and below, `y` is the middle of the line.

@@ -30,6 +30,10 @@ pub(super) fn start_nginx(setup: &Setup, origin: SocketAddr, rig: &Rig) -> Resul
         Load::Wrk(requests) if requests.are_long() => http += "client_header_buffer_size 4k;",
         _ => {}
     }
+    if setup.backend.bytes() > buffer && !setup.is_cached() {
+        // One buffer that stays in the CPU's cache then measures faster than several.
+        http += "proxy_buffering off;";
+    }
     if setup.is_cached() {
         http += "proxy_cache_path cache keys_zone=hits:1m use_temp_path=off;
             proxy_cache hits;
@@ -80,7 +84,7 @@ pub(super) fn start_haproxy(setup: &Setup, origin: SocketAddr, rig: &Rig) -> Res
     let buffer = match setup.load {
         // HTTP/2 does not work with buffers smaller than a frame.
         Load::Tls(Manner::Http2(_)) => 16_384,
-        // What is spliced passes through no buffer.
+        // A large body is spliced, which measures faster than any size of buffer.
         _ => ROOM_FOR_HEAD,
     };
     let splice = if setup.backend.is_bulky() { "option splice-response" } else { "" };

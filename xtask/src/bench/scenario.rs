@@ -73,6 +73,7 @@ const SMALL_FILE: &[Scenario] = &[
         .beside("no limit", CROWD)
         .aiming(&[Ratio(Rate, 2.5, Peer), Ratio(Rate, 0.9, Itself)]),
     race("pipelining-clients", "Clients that pipeline 16 deep", sending(Requests::Pipelined(16)))
+        .showing(&[Rate, CpuPerRequest])
         .aiming(&[Ratio(Rate, 3.0, Peer)]),
     race("pipeline-off", r#"`pipeline = "off"`"#, tuned(Tuning::Pipeline("off"))).aiming(LEVEL),
     race("post", "1 KB POSTs", sending(Requests::Post(1024))).aiming(LEVEL),

@@ -61,7 +61,7 @@ fn tally(results: &Results) -> String {
         false => format!("Errors: {}", erring.join(", ")),
     };
     format!(
-        "{met} of {judged} targets are met. {errors}.\n\n\
+        "Targets met: {met} of {judged}. {errors}.\n\n\
          A cell gives requests a second, the proxy's CPU time per request, and latency. \"Cores\" \
          is how busy the proxy's core and\nthe other were in Throughline's turns. † marks a row \
          where the clients and the origin filled theirs first: the rate then\nunderstates the \
@@ -104,7 +104,7 @@ fn figures(row: &Row, table: Table) -> String {
             _ => value,
         })
     });
-    let errors = errors(row).map(|count| format!("**{} errors**", Figure::Errors.format(count)));
+    let errors = errors(row).map(|count| format!("**errors: {}**", Figure::Errors.format(count)));
     Vec::from_iter(name.into_iter().chain(figures).chain(errors)).join("<br>")
 }
 
@@ -146,7 +146,7 @@ mod tests {
     fn a_lost_row_and_a_peers_errors_are_shown_after_saving_and_loading() {
         let saved = serde_json::to_string(&lost_race()).unwrap();
         let text = tables(&serde_json::from_str(&saved).unwrap());
-        assert!(text.starts_with("0 of 1 targets are met. Errors: 3 for HAProxy in"), "{text}");
+        assert!(text.starts_with("Targets met: 0 of 1. Errors: 3 for HAProxy in"), "{text}");
         assert!(
             text.contains("| 1,000/s | Requests/s 0.50× HAProxy (≥ 2): **missed** |"),
             "{text}"
