@@ -7,6 +7,7 @@ mod quota;
 mod seating;
 mod sharing;
 mod upkeep;
+mod width;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -17,12 +18,13 @@ use throughline_lb::{Health, Load, PeakEwma, Token};
 
 use forecast::Pause;
 pub(super) use forecast::{Forecast, Outlook, PathKind, Sample};
-use growth::{Pacer, Width};
+use growth::Pacer;
 use habits::Habits;
 pub(super) use quota::Permit;
 pub(crate) use quota::Quota;
 pub(crate) use sharing::Handover;
 use sharing::Turns;
+use width::Width;
 
 use super::upstream::{Line, UpstreamId};
 use super::{Hindrance, LinkId};
@@ -214,6 +216,12 @@ impl Pool {
     pub(super) fn allowance(&self, queued: usize) -> Duration {
         let load = (self.in_flight + queued).saturating_sub(self.apart + 1);
         (TIME_PER_QUEUED_REQUEST * load as u32).min(LONGEST_ALLOWANCE)
+    }
+
+    /// The links that fast requests may join. Any beyond the width are left to run empty.
+    #[inline]
+    fn filling_within_width(&self, now: Instant) -> &[LinkId] {
+        &self.filling[..self.filling.len().min(self.width.links(now))]
     }
 
     pub(super) fn has_open_link(&self) -> bool {

@@ -166,7 +166,7 @@ impl Engine {
                 return Some(link);
             }
             let pool = &mut self.pools[id];
-            if is_fast && pool.filling.len() >= pool.width.links() {
+            if is_fast && pool.filling.len() >= pool.width.links(self.now) {
                 pool.width.note_crowding();
                 if let Some(link) = self.begin_run(id, true) {
                     return Some(link);
@@ -211,8 +211,8 @@ impl Engine {
     /// The first link with a short wait. Filling few links deeply is what makes batches.
     #[inline]
     fn within_budget(&self, id: PoolId) -> Option<LinkId> {
-        let pool = &self.pools[id];
-        let mut links = pool.filling.iter().rev().take(SEARCH).rev().copied();
+        let filling = self.pools[id].filling_within_width(self.now);
+        let mut links = filling.iter().rev().take(SEARCH).rev().copied();
         links.find(|&link| {
             self.links[link].expected_wait(self.now) <= WAIT_BUDGET && self.takes_follower(id, link)
         })
@@ -244,7 +244,7 @@ impl Engine {
 
     fn shallowest(&mut self, id: PoolId, only_filling: bool) -> Option<LinkId> {
         let pool = &self.pools[id];
-        let links = if only_filling { &pool.filling } else { &pool.links };
+        let links = if only_filling { pool.filling_within_width(self.now) } else { &pool.links };
         let start = if links.len() > SEARCH { self.random.usize(..links.len()) } else { 0 };
         let compared = links[start..].iter().chain(&links[..start]).take(SEARCH).copied();
         compared

@@ -1,0 +1,197 @@
+//! How many connections fast requests are spread over before they queue deeper instead.
+//!
+//! A long wait on every connection has two possible causes. Either the server works on each
+//! connection in parallel, and more of them would help; or it is saturated, and more would only
+//! lose the batching. Times alone cannot tell these apart, so this tries another width now and
+//! then, and keeps the wider of the two only if it is clearly better.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+/// The width for a server that has not just shown what suits it.
+const USUAL: usize = 8;
+const LEAST: usize = 2;
+/// Below this many responses a second, larger batches save too little to try for.
+const BRISK: f64 = 10_000.0;
+const EPOCH: Duration = Duration::from_millis(50);
+/// An epoch lasts until the server has been through its whole load this many times.
+const ROUNDS: usize = 4;
+/// The time without trials once both neighbouring widths have proved no better.
+const REST: Duration = Duration::from_secs(2);
+/// Twice the connections must multiply the throughput by this much, or...
+const RATE_GAIN: f64 = 1.25;
+/// ...where it is the clients that set the throughput, divide the wait by this much.
+const WAIT_GAIN: f64 = 1.6;
+
+pub(in crate::engine) struct Width {
+    links: usize,
+    /// When a width below the usual one lapses, unless the load that it suits has gone on.
+    narrow_until: Instant,
+    /// Some request of this epoch had to queue deeper than it should.
+    crowded: bool,
+    epoch_start: Instant,
+    answered: usize,
+    /// The requests in flight at each response of this epoch, summed.
+    loads: usize,
+    /// The width before the one on trial, and what it gave.
+    trial: Option<(usize, Yield)>,
+    next_trial: Instant,
+    widen_next: bool,
+}
+
+/// What a width gave in one epoch.
+#[derive(Clone, Copy)]
+struct Yield {
+    /// Responses a second.
+    rate: f64,
+    /// The mean wait for one, in seconds, by Little's law.
+    wait: f64,
+}
+
+impl Yield {
+    fn clearly_beats(self, other: Self) -> bool {
+        self.rate >= other.rate * RATE_GAIN || self.wait * WAIT_GAIN <= other.wait
+    }
+}
+
+impl Width {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            links: USUAL,
+            narrow_until: now,
+            crowded: false,
+            epoch_start: now,
+            answered: 0,
+            loads: 0,
+            trial: None,
+            next_trial: now,
+            widen_next: true,
+        }
+    }
+
+    #[inline]
+    pub(super) fn links(&self, now: Instant) -> usize {
+        if now < self.narrow_until { self.links } else { self.links.max(USUAL) }
+    }
+
+    pub(super) fn note_crowding(&mut self) {
+        self.crowded = true;
+    }
+
+    /// Counts a response, with `load` requests in flight and `filling` links taking fast ones.
+    #[inline]
+    pub(in crate::engine) fn note_response(&mut self, load: usize, filling: usize, now: Instant) {
+        self.answered += 1;
+        self.loads = self.loads.saturating_add(load + 1);
+        if self.answered > ROUNDS * load
+            && self.answered.is_multiple_of(16)
+            && now >= self.epoch_start + EPOCH
+        {
+            self.end_epoch(filling, now);
+        }
+    }
+
+    fn end_epoch(&mut self, filling: usize, now: Instant) {
+        let elapsed = now - mem::replace(&mut self.epoch_start, now);
+        let answered = mem::take(&mut self.answered) as f64;
+        let rate = answered / elapsed.as_secs_f64();
+        let given = Yield { rate, wait: mem::take(&mut self.loads) as f64 / answered / rate };
+        let least = if rate >= BRISK { LEAST } else { USUAL };
+        self.narrow_until = now + (4 * elapsed).min(REST);
+        let trial = self.trial.take();
+        if !mem::take(&mut self.crowded) {
+            self.links = self.links.min((2 * filling).max(USUAL)).max(least);
+            self.widen_next = true;
+            return;
+        }
+        if let Some((links_before, before)) = trial {
+            let is_kept = match self.widen_next {
+                true => given.clearly_beats(before),
+                false => !before.clearly_beats(given),
+            };
+            if !is_kept {
+                self.links = links_before;
+                return self.turn_round(now);
+            }
+        }
+        self.links = self.links.max(least);
+        if now < self.next_trial {
+            return;
+        }
+        if !self.widen_next && self.links == least {
+            return self.turn_round(now);
+        }
+        self.trial = Some((self.links, given));
+        self.links = if self.widen_next { self.links * 2 } else { least.max(self.links / 2) };
+    }
+
+    /// After the wider widths come the narrower ones, and after those a rest.
+    fn turn_round(&mut self, now: Instant) {
+        self.widen_next = !self.widen_next;
+        if self.widen_next {
+            self.next_trial = now + REST;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct CrowdedServer {
+        width: Width,
+        now: Instant,
+    }
+
+    impl CrowdedServer {
+        fn new() -> Self {
+            let now = Instant::now();
+            Self { width: Width::new(now), now }
+        }
+
+        /// `behaviour` gives the responses a second and the requests in flight for a width.
+        /// Returns the width that it has for nine responses in ten, if there is one.
+        fn run(&mut self, seconds: u64, behaviour: impl Fn(u32) -> (u32, u32)) -> Option<usize> {
+            let (end, mut seen) = (self.now + Duration::from_secs(seconds), Vec::new());
+            while self.now < end {
+                let links = self.width.links(self.now);
+                let (rate, load) = behaviour(links as u32);
+                self.now += Duration::from_secs(1) / rate;
+                self.width.note_crowding();
+                self.width.note_response(load as usize, links, self.now);
+                seen.push(links);
+            }
+            seen.sort_unstable();
+            let median = seen[seen.len() / 2];
+            let at_median = seen.iter().filter(|&&links| links == median).count();
+            (at_median > seen.len() * 9 / 10).then_some(median)
+        }
+    }
+
+    #[test]
+    fn widens_while_that_raises_throughput_and_narrows_when_it_stops() {
+        let mut server = CrowdedServer::new();
+        assert_eq!(server.run(6, |links| (500 * links.min(64), 100)), Some(64));
+        server.run(3, |_| (20_000, 100));
+        assert_eq!(server.run(5, |_| (20_000, 100)), Some(LEAST));
+    }
+
+    #[test]
+    fn does_not_narrow_at_the_cost_of_the_wait_where_the_clients_set_the_rate() {
+        let mut server = CrowdedServer::new();
+        assert_eq!(server.run(6, |links| (20_000, 800 / links.min(16))), Some(16));
+    }
+
+    #[test]
+    fn a_modest_load_is_never_spread_over_fewer_than_usual() {
+        assert_eq!(CrowdedServer::new().run(6, |_| (5_000, 50)), Some(USUAL));
+    }
+
+    #[test]
+    fn a_burst_after_a_silence_finds_the_usual_width() {
+        let mut server = CrowdedServer::new();
+        server.run(1, |_| (20_000, 100));
+        assert_eq!(server.width.links(server.now), LEAST);
+        assert_eq!(server.width.links(server.now + REST), USUAL);
+    }
+}
