@@ -25,6 +25,11 @@ impl Outlet {
         self.waiting.is_empty() && self.end.is_none() && !self.finished
     }
 
+    /// How many bytes are waiting for the peer's windows.
+    pub(super) fn backlog(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.finished
     }

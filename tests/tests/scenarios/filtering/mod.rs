@@ -6,6 +6,7 @@ mod bans;
 mod connections;
 mod examples;
 mod rates;
+mod slow_clients;
 
 use throughline_tests::http2::Connection;
 use throughline_tests::{Client, Message, Origin, Proxy, Setup, request};

@@ -1,13 +1,15 @@
 //! HTTP/1 clients: their requests go to the engine, and the responses come back in their order.
 
 mod deadlines;
+mod partial_head;
 mod replies;
 mod requests;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use throughline_parser::{Field, RequestParser, Version};
+use partial_head::PartialHead;
+use throughline_parser::Version;
 
 use super::Encoding;
 use super::body::BodyDecoder;
@@ -49,13 +51,6 @@ enum Reading {
     Over {
         more: bool,
     },
-}
-
-struct PartialHead {
-    parser: RequestParser,
-    fields: Box<[Field]>,
-    /// When its first byte was seen.
-    since: Option<Instant>,
 }
 
 struct Upload {

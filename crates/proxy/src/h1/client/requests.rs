@@ -1,6 +1,6 @@
 //! Turns a client's bytes into exchanges and their bodies.
 
-use throughline_parser::{Field, Request, RequestParser, Status, Version};
+use throughline_parser::{Field, Request, Status, Version};
 
 use super::{Client, House, PartialHead, Reading, Turn, Upload, UploadClock};
 use crate::engine::Engine;
@@ -21,6 +21,11 @@ impl Client {
                 }
             }
         });
+        if matches!(&self.reading, Reading::Head(Some(head)) if head.is_short()) {
+            // Its bytes may lie at the end of a buffer that grew for the request before.
+            let roomy = self.input.take();
+            self.input.push(&roomy);
+        }
         if self.eof {
             self.end_input(engine);
         }
@@ -79,17 +84,13 @@ impl Client {
         let Reading::Head(partial) = &mut self.reading else {
             return Ok((0, false));
         };
-        let mut head = partial.take().unwrap_or_else(|| PartialHead {
-            parser: RequestParser::new(),
-            fields: house.slots.take(),
-            since: None,
-        });
-        let status = head.parser.parse(&house.config.request_rules, bytes, &mut head.fields);
+        let (mut parser, mut fields) = PartialHead::resume(partial.as_mut(), &mut house.slots);
+        let status = parser.parse(&house.config.request_rules, bytes, &mut fields);
         let Status::Complete(request) = status.map_err(Refusal::Malformed)? else {
-            *partial = Some(head);
+            partial.get_or_insert_default().suspend(parser, fields, bytes.len(), &mut house.slots);
             return Ok((0, false));
         };
-        let fields = head.fields;
+        *partial = None;
         self.begin(&request, bytes, &fields, engine);
         house.slots.give(fields);
         Ok((request.len, true))

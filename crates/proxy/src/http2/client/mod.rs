@@ -2,18 +2,20 @@
 
 mod connection;
 mod head;
+mod head_clock;
 mod stream;
 
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use connection::Connection;
 use h2::Reason;
+use head_clock::HeadClock;
 
 use super::duplex::Duplex;
 use crate::engine::{Engine, SessionId};
 use crate::front::{Conversation, House, Parting};
-use crate::message::Output;
+use crate::message::{Output, Refusal};
 use crate::store::Watch;
 use crate::telemetry::Departure;
 
@@ -22,6 +24,7 @@ pub(crate) struct Client {
     connection: Connection,
     duplex: Duplex,
     output: Output,
+    head_clock: HeadClock,
     /// Frames have come since the connection last ran.
     heard: bool,
     /// When it last ran, it had more to write than there was room for.
@@ -42,12 +45,27 @@ impl Client {
             connection: Connection::new(session, duplex.clone(), house, now),
             duplex,
             output: Output::default(),
+            head_clock: HeadClock::new(),
             heard: false,
             has_more: false,
             is_spent: false,
             eof: false,
             opened_at: now,
             blocked_since: None,
+        }
+    }
+
+    /// An unfinished head blocks the whole connection, so that ends with it.
+    fn review_head(&mut self, patience: Duration, engine: &mut Engine, watch: &mut Watch) {
+        if !self.duplex.has_room() {
+            self.head_clock.excuse(engine.now());
+        }
+        if self.head_clock.has_run_out(patience, watch)
+            && self.connection.end(Reason::ENHANCE_YOUR_CALM)
+        {
+            engine.count_refusal(Refusal::HeadTooSlow);
+            engine.note_offence(self.session, Refusal::HeadTooSlow);
+            engine.wake(self.session);
         }
     }
 }
@@ -57,9 +75,10 @@ impl Conversation for Client {
         !self.eof && self.duplex.has_room()
     }
 
-    fn handle_read(&mut self, bytes: &[u8], _: &mut House, _: &mut Engine) {
+    fn handle_read(&mut self, bytes: &[u8], _: &mut House, engine: &mut Engine) {
         self.eof = bytes.is_empty();
         self.heard = true;
+        self.head_clock.note_bytes(bytes, engine.now());
         self.duplex.push_input(bytes);
     }
 
@@ -98,6 +117,8 @@ impl Conversation for Client {
         } else if self.connection.is_over() {
             return Some(Parting::Shutdown);
         }
+        self.review_head(limits.head_timeout, engine, watch);
+        let is_in_head = self.head_clock.is_running();
         let Connection { streams, used_at, .. } = &mut self.connection;
         let before = streams.len();
         streams.retain_mut(|stream| stream.review(limits, engine, watch));
@@ -106,7 +127,7 @@ impl Conversation for Client {
             engine.wake(self.session);
         }
         // The ends of finished responses may still be inside `h2`, waiting to be written.
-        let is_idle = streams.is_empty() && self.output.is_empty();
+        let is_idle = streams.is_empty() && self.output.is_empty() && !is_in_head;
         let idle_until = used_at.unwrap_or(self.opened_at) + house.idle_patience(used_at.is_none());
         if is_idle && watch.passed(idle_until) {
             if !self.connection.end(Reason::NO_ERROR) {

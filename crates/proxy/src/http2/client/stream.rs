@@ -26,6 +26,9 @@ const INTERIM_LIMIT: u32 = 32;
 /// How long a client may go on sending after its whole response before it is told to stop. Some
 /// take the reset that tells them for a failure, and never show the response.
 const LINGER: Duration = Duration::from_secs(1);
+/// A client is reading if it takes this much, or all that is waiting. Otherwise a window opened a
+/// byte at a time would hold a backend connection for ever.
+const LEAST_PROGRESS: usize = 1024;
 
 pub(super) struct Stream {
     exchange: ExchangeId,
@@ -36,8 +39,10 @@ pub(super) struct Stream {
     outlet: Option<Outlet>,
     /// A part that was taken to see whether the one before it was the last.
     ahead: Option<Part>,
-    /// When the client's window last let some of the response through.
+    /// When the client's window last let enough of the response through.
     sent_at: Instant,
+    /// The bytes that it has let through since.
+    trickled: usize,
 }
 
 struct Upload {
@@ -90,6 +95,7 @@ impl Stream {
             outlet: None,
             ahead: None,
             sent_at: engine.now(),
+            trickled: 0,
         })
     }
 
@@ -206,10 +212,15 @@ impl Stream {
         let mut moved = false;
         loop {
             if let Some(outlet) = &mut self.outlet
+                && let before = outlet.backlog()
                 && outlet.flush()?
             {
-                (moved, self.sent_at) = (true, engine.now());
-                engine.note_taken(self.exchange);
+                moved = true;
+                self.trickled += before - outlet.backlog();
+                if self.trickled >= LEAST_PROGRESS || outlet.backlog() == 0 {
+                    (self.trickled, self.sent_at) = (0, engine.now());
+                    engine.note_taken(self.exchange);
+                }
             }
             let part = self
                 .is_hungry()
