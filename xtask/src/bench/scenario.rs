@@ -112,8 +112,7 @@ const TLS: &[Scenario] = &[
 const APPLICATIONS: &[Scenario] = &[
     race("node", "Node", served_by(Backend::Node, 64)).aiming(&[NO_LOSS]),
     race("gunicorn", "gunicorn", served_by(Backend::Gunicorn, 16)).aiming(&[NO_LOSS]),
-    race("app-10ms", "Go, 10 ms a request", Setup { pace: Pace::BRISK, ..go(10, None, 128) })
-        .aiming(&[NO_LOSS, FEW_DUPLICATES]),
+    race("app-10ms", "Go, 10 ms a request", go(10, None, 128)).aiming(&[NO_LOSS, FEW_DUPLICATES]),
     race("slow-path", "Go, 16 of the clients on a 200 ms path", go(0, Some(Slow::Clients(16)), 48))
         .aiming(BESIDE_SLOW_REQUESTS),
     race("slow-1-in-100", "Go, 1 request in 100 takes 200 ms", go(0, Some(Slow::OneIn(100)), 48))

@@ -78,7 +78,7 @@ impl Pace {
     pub(super) const BRISK: Self = Self::new(300, 1, 7);
     /// Long enough that each of thousands of clients has many answers.
     pub(super) const CROWDED: Self = Self::new(700, 3, 5);
-    /// Long enough for many requests of 200 ms on each connection.
+    /// Long enough for a pool to grow, and for many slow requests on each connection.
     pub(super) const PATIENT: Self = Self::new(1000, 3, 4);
     pub(super) const COLD: Self = Self::new(0, 3, 3);
     /// Outlasts the default `head_timeout`, so that each slow head is cut off and comes back.
