@@ -20,7 +20,7 @@ pub(crate) struct Snapshot {
     pub(crate) config: Arc<Config>,
     /// In the order of the configuration's upstreams.
     upstreams: Vec<UpstreamState>,
-    /// In the order of the configuration's routes.
+    /// In the order of the configuration's outlets: one for each upstream of each route.
     pub(crate) routes: Vec<PerWorker<RouteStats>>,
     /// For requests that were refused before a route was found.
     pub(crate) unrouted: PerWorker<RouteStats>,
@@ -114,12 +114,9 @@ impl Snapshot {
     /// The snapshot that follows this one. Whatever keeps its name keeps its counts and its quota.
     pub(crate) fn next(&self, config: Arc<Config>, findings: &impl Findings) -> Self {
         let workers = self.worker_count();
-        let known_routes: HashMap<_, _> =
-            self.config.routes.iter().map(|route| &route.name).zip(&self.routes).collect();
-        let routes = config.routes.iter().map(|route| {
-            known_routes
-                .get(&route.name)
-                .map_or_else(|| PerWorker::new(workers), |&stats| stats.clone())
+        let known_routes: HashMap<_, _> = self.config.outlet_names().zip(&self.routes).collect();
+        let routes = config.outlet_names().map(|names| {
+            known_routes.get(&names).map_or_else(|| PerWorker::new(workers), |&stats| stats.clone())
         });
         let upstreams =
             config.upstreams.iter().map(|upstream| self.next_upstream(upstream, findings));

@@ -32,7 +32,7 @@ pub(super) fn balance(setting: &Setting) -> Result<Balance> {
     }
 }
 
-fn hash_key(setting: &Setting) -> Result<HashKey> {
+pub(super) fn hash_key(setting: &Setting) -> Result<HashKey> {
     if !setting.is_table() {
         let what = r#""path", "client", { header = "NAME" } or { cookie = "NAME" }"#;
         return match setting.as_text() {

@@ -6,9 +6,15 @@
 mod access;
 mod address;
 mod alphabets;
+mod answers;
 mod balance;
+mod conditions;
+mod edits;
 mod error;
+mod error_pages;
+mod files;
 mod filter;
+mod forwarding;
 mod limits;
 mod listener;
 mod model;
@@ -83,7 +89,7 @@ impl Config {
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let document = source.document()?;
         keys!(Setting::root(source, &document) =>
-            runtime, admin, log, listener, limits, access, alphabets, upstream, route;
+            runtime, admin, log, listener, limits, access, alphabets, upstream, route, error_pages;
             unsupported cache
         );
         let runtime = process::runtime(&runtime)?;
@@ -93,7 +99,11 @@ impl Config {
         let (limits, max_body, per_client) = limits::limits(&limits)?;
         let (request_rules, filtering) = filter::global([access, alphabets, per_client], &limits)?;
         let upstreams = upstream::upstreams(&upstream, &listeners)?;
-        let routes = routes::routes(&route, &upstreams, &request_rules, max_body)?;
+        let named = forwarding::Upstreams::new(&upstreams);
+        let has_id = log.request_id.is_some();
+        let reader = routes::Reader::new(named, &request_rules, max_body, has_id, &error_pages)?;
+        let presentation = reader.presentation();
+        let routes = reader.routes(&route, &upstream)?;
         let upstreams: Vec<_> = upstreams.into_iter().map(|(upstream, _)| upstream).collect();
         let router = Router::new(&routes, &upstreams);
         Ok(Self {
@@ -107,6 +117,7 @@ impl Config {
             upstreams,
             routes,
             router,
+            presentation,
         })
     }
 }

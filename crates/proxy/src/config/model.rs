@@ -15,7 +15,7 @@ use throughline_parser::Rules;
 use tracing::level_filters::LevelFilter;
 
 use crate::filter::{Filtering, Policy};
-use crate::route::Router;
+use crate::route::{Action, Conditions, Presentation, Regex, Router};
 use crate::tls::{Origination, Termination};
 
 /// Everything that a proxy needs to run, checked for consistency.
@@ -30,11 +30,13 @@ pub struct Config {
     /// What the parser accepts from clients: `[alphabets]`, and the sizes in `limits`.
     pub(crate) request_rules: Rules,
     pub(crate) filtering: Filtering,
-    /// Never empty; in the order of the file.
+    /// In the order of the file.
     pub(crate) upstreams: Vec<Upstream>,
     /// Never empty; in the order of the file.
     pub(crate) routes: Vec<Route>,
     pub(crate) router: Router,
+    /// For the responses to requests that have no route.
+    pub(crate) presentation: Option<Arc<Presentation>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -284,25 +286,21 @@ pub(crate) enum TargetPattern {
     EndsWith(Vec<u8>),
 }
 
-/// Which requests go to which upstream, and on what terms.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Some requests, and what is done with them.
+#[derive(Clone, Debug)]
 pub(crate) struct Route {
     /// Unique among the routes.
     pub(crate) name: String,
     /// Empty matches every host.
     pub(crate) hosts: Vec<HostPattern>,
     pub(crate) path: PathPattern,
-    /// Empty matches every method.
-    pub(crate) methods: Vec<String>,
-    /// An index into `Config::upstreams`.
-    pub(crate) upstream: usize,
+    pub(crate) conditions: Conditions,
+    pub(crate) action: Action,
+    pub(crate) presentation: Option<Arc<Presentation>>,
     /// What it asks of a request beyond what all routes do.
     pub(crate) filter: Option<Arc<Policy>>,
     /// `u64::MAX` is unlimited.
     pub(crate) max_body: u64,
-    pub(crate) forward_timeout: Duration,
-    pub(crate) stream_timeout: Duration,
-    pub(crate) request_buffer: usize,
 }
 
 /// A test of the normalised host: lower case, with neither port nor final dot.
@@ -314,10 +312,11 @@ pub(crate) enum HostPattern {
 }
 
 /// A test of the normalised path.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub(crate) enum PathPattern {
     Any,
     /// Whole segments, held without a final slash.
     Prefix(Vec<u8>),
     Exact(Vec<u8>),
+    Regex(Regex),
 }

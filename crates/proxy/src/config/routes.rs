@@ -1,124 +1,166 @@
 //! Reads `[[route]]`, and gives each route what it inherits.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use throughline_parser::Rules;
 
+use super::conditions::{self, any_of};
+use super::edits::{Side, edits};
+use super::error_pages::error_pages;
+use super::files::Files;
+use super::forwarding::{Upstreams, new_prefix};
 use super::limits::body_limit;
-use super::quantity::{GIB, buffer_size, timeout};
 use super::setting::{Result, Setting, keys};
-use super::{PathPattern, Route, Upstream, filter, words};
+use super::{PathPattern, Route, address, answers, balance, filter, words};
+use crate::route::{Action, Conditions, ErrorPages, FieldEdits, Presentation, Rewrite};
 
-/// The settings that an upstream gives its routes, and that a route may replace.
-#[derive(Clone, Copy)]
-pub(super) struct Forwarding {
-    forward_timeout: Duration,
-    stream_timeout: Duration,
-    request_buffer: usize,
-}
-
-impl Forwarding {
-    pub(super) const DEFAULT: Self = Self {
-        forward_timeout: Duration::from_secs(60),
-        stream_timeout: Duration::from_secs(3_600),
-        request_buffer: 64 << 10,
-    };
-
-    pub(super) fn with(
-        self,
-        forward: &Setting,
-        stream: &Setting,
-        buffer: &Setting,
-    ) -> Result<Self> {
-        Ok(Self {
-            forward_timeout: forward.or(self.forward_timeout, timeout)?,
-            stream_timeout: stream.or(self.stream_timeout, timeout)?,
-            request_buffer: buffer.or(self.request_buffer, |s| buffer_size(s, 0..=GIB))?,
-        })
-    }
-
-    fn catch_all(self, name: String, upstream: usize, max_body: u64) -> Route {
-        Route {
-            name,
-            hosts: Vec::new(),
-            path: PathPattern::Any,
-            methods: Vec::new(),
-            upstream,
-            filter: None,
-            max_body,
-            forward_timeout: self.forward_timeout,
-            stream_timeout: self.stream_timeout,
-            request_buffer: self.request_buffer,
-        }
-    }
-}
-
-pub(super) fn routes(
-    list: &Setting,
-    upstreams: &[(Upstream, Forwarding)],
-    parser: &Rules,
-    max_body: u64,
-) -> Result<Vec<Route>> {
-    let names = upstreams.iter().map(|(upstream, _)| upstream.name.as_str());
-    let mut reader = Reader {
-        upstreams,
-        indexes: names.zip(0..).collect(),
-        parser,
-        max_body,
-        names: HashSet::new(),
-    };
-    let mut routes = list.list(|table| reader.route(table))?;
-    for (route, position) in routes.iter_mut().zip(1..) {
-        if route.name.is_empty() {
-            route.name = reader.unused_name(position);
-        }
-    }
-    match upstreams {
-        _ if !routes.is_empty() => Ok(routes),
-        [(_, only)] => Ok(vec![only.catch_all("default".into(), 0, max_body)]),
-        _ => Err(list.error(format_args!(
-            "missing; with {} upstreams, expected a [[route]] to say which gets which requests",
-            upstreams.len()
-        ))),
-    }
-}
-
-struct Reader<'a> {
-    upstreams: &'a [(Upstream, Forwarding)],
-    indexes: HashMap<&'a str, usize>,
+/// Reads routes in the light of the rest of the file.
+pub(super) struct Reader<'a> {
+    upstreams: Upstreams<'a>,
     parser: &'a Rules,
     max_body: u64,
+    has_request_id: bool,
+    /// Those of `[error_pages]`.
+    pages: ErrorPages,
+    files: Files,
     /// The names that the file has given to routes so far.
     names: HashSet<String>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub(super) fn new(
+        upstreams: Upstreams<'a>,
+        parser: &'a Rules,
+        max_body: u64,
+        has_request_id: bool,
+        pages: &Setting,
+    ) -> Result<Self> {
+        let mut files = Files::default();
+        let pages = error_pages(pages, &ErrorPages::default(), &mut files, has_request_id)?;
+        Ok(Self {
+            upstreams,
+            parser,
+            max_body,
+            has_request_id,
+            pages,
+            files,
+            names: HashSet::new(),
+        })
+    }
+
+    /// That of requests without a route.
+    pub(super) fn presentation(&self) -> Option<Arc<Presentation>> {
+        Presentation::new(FieldEdits::default(), self.pages.clone())
+    }
+
+    pub(super) fn routes(mut self, list: &Setting, upstreams: &Setting) -> Result<Vec<Route>> {
+        let mut routes = list.list(|table| self.route(table))?;
+        for (route, position) in routes.iter_mut().zip(1..) {
+            if route.name.is_empty() {
+                route.name = self.unused_name(position);
+            }
+        }
+        match self.upstreams.all {
+            _ if !routes.is_empty() => Ok(routes),
+            [] => Err(upstreams.error(
+                "missing; expected an [upstream.NAME] with `servers`, \
+                 or a [[route]] with `redirect` or `respond`",
+            )),
+            // With no key given, a route sends everything to the only upstream.
+            [_] => Ok(vec![Route { name: "default".into(), ..self.route(&list.absent())? }]),
+            all => Err(list.error(format_args!(
+                "missing; with {} upstreams, expected a [[route]] to say which gets which requests",
+                all.len()
+            ))),
+        }
+    }
+
     /// Leaves the name empty if the file gives none.
     fn route(&mut self, table: &Setting) -> Result<Route> {
         keys!(table =>
-            name, host, prefix, exact, methods, upstream, strip_prefix, cache,
+            name, host, prefix, exact, regex, methods, scheme, headers, clients,
+            upstream, split, split_by, redirect, respond,
+            strip_prefix, replace_prefix, request_headers, response_headers, error_pages, cache,
             max_body, forward_timeout, stream_timeout, request_buffer,
-            access, alphabets, per_client;
-            unsupported regex, redirect, respond, request_headers, response_headers
+            access, alphabets, per_client
         );
-        if strip_prefix.or(false, Setting::boolean)? {
-            return Err(strip_prefix.unsupported("rewriting the path"));
-        }
         if cache.or(false, Setting::boolean)? {
             return Err(cache.unsupported("caching"));
         }
         let name = name.or(String::new(), |s| self.name(s))?;
-        let upstream = self.upstream(&upstream)?;
-        let (_, inherited) = self.upstreams[upstream];
-        let forwarding = inherited.with(&forward_timeout, &stream_timeout, &request_buffer)?;
-        Ok(Route {
-            hosts: any_of(&host, words::host_pattern)?,
-            path: path_pattern(&prefix, &exact)?,
+        let path = conditions::path(&prefix, &exact, &regex)?;
+        let mut conditions = Conditions {
             methods: any_of(&methods, words::method)?,
+            scheme: scheme.optional(conditions::scheme)?,
+            clients: any_of(&clients, address::network)?,
+            fields: conditions::fields(&headers)?,
+        };
+        if let Some(second) = given([&upstream, &split, &redirect, &respond]).nth(1) {
+            return Err(second.error(
+                "expected only one of `upstream`, `split`, `redirect` and `respond` in a route",
+            ));
+        }
+        let action = if redirect.is_given() || respond.is_given() {
+            let rewriting = [&split_by, &strip_prefix, &replace_prefix, &request_headers, &cache];
+            let timing = [&forward_timeout, &stream_timeout, &request_buffer];
+            if let Some(idle) = given(rewriting).chain(given(timing)).next() {
+                return Err(idle.error("this is for a route that forwards, and this one answers"));
+            }
+            Action::Answer(Arc::new(if redirect.is_given() {
+                answers::redirect(&redirect, &path, &mut conditions)?
+            } else {
+                answers::respond(&respond, &mut self.files)?
+            }))
+        } else {
+            if split_by.is_given() && !split.is_given() {
+                return Err(split_by.error("there is no `split` for it to steer"));
+            }
+            let branch = |(index, weight): (usize, u32)| {
+                let (_, inherited) = self.upstreams.all[index];
+                let own = inherited.with(&forward_timeout, &stream_timeout, &request_buffer)?;
+                Ok(own.branch(index, weight))
+            };
+            let shares = self.upstreams.shares(&upstream, &split)?;
+            Action::Forward {
+                branches: shares.into_iter().map(branch).collect::<Result<_>>()?,
+                split_by: split_by.optional(balance::hash_key)?,
+                rewrite: self.rewrite(&strip_prefix, &replace_prefix, &request_headers, &path)?,
+            }
+        };
+        Ok(Route {
+            name,
+            hosts: any_of(&host, words::host_pattern)?,
+            path,
+            conditions,
             filter: filter::of_route([access, alphabets, per_client], self.parser)?,
-            ..forwarding.catch_all(name, upstream, max_body.or(self.max_body, body_limit)?)
+            action,
+            presentation: self.own_presentation(&response_headers, &error_pages)?,
+            max_body: max_body.or(self.max_body, body_limit)?,
         })
+    }
+
+    fn rewrite(
+        &self,
+        strip: &Setting,
+        replace: &Setting,
+        fields: &Setting,
+        path: &PathPattern,
+    ) -> Result<Option<Arc<Rewrite>>> {
+        let prefix = new_prefix(strip, replace, path)?;
+        let fields = edits(fields, Side::Request, self.has_request_id)?;
+        Ok((prefix.is_some() || !fields.is_empty()).then(|| Arc::new(Rewrite { prefix, fields })))
+    }
+
+    fn own_presentation(
+        &mut self,
+        fields: &Setting,
+        pages: &Setting,
+    ) -> Result<Option<Arc<Presentation>>> {
+        Ok(Presentation::new(
+            edits(fields, Side::Response, self.has_request_id)?,
+            error_pages(pages, &self.pages, &mut self.files, self.has_request_id)?,
+        ))
     }
 
     fn name(&mut self, setting: &Setting) -> Result<String> {
@@ -136,35 +178,10 @@ impl Reader<'_> {
         }
         name
     }
-
-    fn upstream(&self, setting: &Setting) -> Result<usize> {
-        if !setting.is_given() && self.upstreams.len() == 1 {
-            return Ok(0);
-        }
-        setting.as_text().and_then(|name| self.indexes.get(name).copied()).ok_or_else(|| {
-            let names: Vec<_> =
-                self.upstreams.iter().map(|(upstream, _)| &*upstream.name).collect();
-            setting.expected_one_of("the NAME of an [upstream.NAME]", &names)
-        })
-    }
 }
 
-/// The values that a route accepts for something; none if it does not care.
-fn any_of<T>(setting: &Setting, read: fn(&Setting) -> Result<T>) -> Result<Vec<T>> {
-    setting.or(Vec::new(), |s| s.one_or_more()?.iter().map(read).collect())
-}
-
-fn path_pattern(prefix: &Setting, exact: &Setting) -> Result<PathPattern> {
-    match (prefix.optional(words::path)?, exact.optional(words::path)?) {
-        (Some(_), Some(_)) => Err(exact.error("expected either `prefix` or `exact`, not both")),
-        (Some(path), None) if path.ends_with(b"*") => {
-            Err(prefix.expected("a path with no `*`, since a prefix covers all that is below it"))
-        }
-        (Some(path), None) => Ok(match path.strip_suffix(b"/").unwrap_or(&path) {
-            [] => PathPattern::Any,
-            segments => PathPattern::Prefix(segments.to_vec()),
-        }),
-        (None, Some(path)) => Ok(PathPattern::Exact(path)),
-        (None, None) => Ok(PathPattern::Any),
-    }
+fn given<'s, 'a, const N: usize>(
+    settings: [&'s Setting<'a>; N],
+) -> impl Iterator<Item = &'s Setting<'a>> {
+    settings.into_iter().filter(|setting| setting.is_given())
 }

@@ -43,6 +43,11 @@ impl<'a> Setting<'a> {
         Self { source, key: String::new(), offset: None, value: Some(document.get_ref()) }
     }
 
+    /// The same key, as if the file had left it out.
+    pub(super) fn absent(&self) -> Self {
+        Self { value: None, ..self.clone() }
+    }
+
     pub(super) fn is_given(&self) -> bool {
         self.value.is_some()
     }

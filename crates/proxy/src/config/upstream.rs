@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use super::forwarding::Forwarding;
 use super::limits::MOST_CONNECTIONS;
 use super::quantity::{percentage, timeout};
-use super::routes::Forwarding;
 use super::setting::{Entry, Result, Setting, keys};
 use super::tls::{SystemRoots, UpstreamTls};
 use super::{
@@ -22,9 +22,6 @@ pub(super) fn upstreams(
         return Err(table.expected("tables headed [upstream.NAME], with single brackets"));
     }
     let entries = table.entries()?;
-    if entries.is_empty() {
-        return Err(table.error("missing; expected at least one [upstream.NAME] with `servers`"));
-    }
     let roots = SystemRoots::default();
     entries.iter().map(|entry| upstream(entry, listeners, &roots)).collect()
 }
@@ -72,6 +69,30 @@ fn upstream(
     let forwarding =
         Forwarding::DEFAULT.with(&forward_timeout, &stream_timeout, &request_buffer)?;
     Ok((upstream, forwarding))
+}
+
+impl Upstream {
+    /// Stands in where a request goes to no upstream. It has no name and no server.
+    pub(crate) fn none() -> Self {
+        Self {
+            name: String::new(),
+            servers: Vec::new(),
+            protocol: Protocol::Http1,
+            balance: Balance::LeastLoaded,
+            pipeline_depth: 1,
+            pipeline_stall: Duration::ZERO,
+            queue_limit: 0,
+            connect_timeout: Duration::ZERO,
+            idle_timeout: Duration::ZERO,
+            retries: 0,
+            retry_budget: 0,
+            retry_non_idempotent: false,
+            via: false,
+            health: None,
+            safe: Vec::new(),
+            non_idempotent: Vec::new(),
+        }
+    }
 }
 
 /// The settings that an upstream gives its servers, and that a server may replace.

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use super::HostPattern;
 use super::address::is_host_name;
-use super::setting::{Result, Setting};
+use super::setting::{Entry, Result, Setting};
 use crate::route::normal;
 
 /// Names go into logs and metric labels as they are.
@@ -28,6 +28,23 @@ fn is_made_of(text: &str, marks: &[u8]) -> bool {
 pub(super) fn token(setting: &Setting) -> Result<String> {
     let what = "a name with no spaces or separators";
     setting.text(what, |text| is_token(text).then(|| text.to_owned()))
+}
+
+/// The name of a field, where it is a key.
+pub(super) fn field_name<'a>(entry: &Entry<'a>) -> Result<&'a str> {
+    if !is_token(entry.name) {
+        return Err(entry.error("expected a field name, with no spaces or separators"));
+    }
+    Ok(entry.name)
+}
+
+/// RFC 9110 section 5.5.
+pub(super) fn field_value<'a>(setting: &Setting<'a>) -> Result<&'a str> {
+    let what =
+        "text in quotes, with no line break or other control character, and no space at an end";
+    setting.text(what, |text| {
+        (!text.contains(char::is_control) && text.trim_ascii() == text).then_some(text)
+    })
 }
 
 pub(super) fn method(setting: &Setting) -> Result<String> {

@@ -18,6 +18,7 @@ mod pool;
 mod recovery;
 mod screening;
 mod session;
+mod split;
 mod survey;
 mod upstream;
 
@@ -27,8 +28,8 @@ use std::time::{Duration, Instant};
 
 use throughline_parser::Rules;
 
-use exchange::Journal;
 pub(crate) use exchange::{Demand, Exchange, ExchangeId};
+use exchange::{Journal, Notes};
 pub(crate) use link::{Link, LinkId};
 use plan::Plan;
 use pool::Pool;
@@ -41,7 +42,7 @@ use upstream::{Upstream, UpstreamId};
 
 use crate::h1::FieldSlots;
 use crate::snapshot::{Server, Snapshot};
-use crate::store::{Alarms, Slab};
+use crate::store::{Alarms, SideTable, Slab};
 use crate::telemetry::{Outbox, Own, WorkerStats};
 
 /// The most fields in a response head.
@@ -59,6 +60,7 @@ pub(crate) struct Engine {
 
     sessions: Slab<Session>,
     exchanges: Slab<Exchange>,
+    notes: SideTable<Exchange, Notes>,
     upstreams: Slab<Upstream>,
     pools: Slab<Pool>,
     links: Slab<Link>,
@@ -115,6 +117,7 @@ impl Engine {
             screening: None,
             sessions: Slab::default(),
             exchanges: Slab::default(),
+            notes: SideTable::default(),
             upstreams,
             pools: Slab::default(),
             links: Slab::default(),

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
+use super::split::{Outlets, Split};
 use super::upstream::{Upstream, UpstreamId};
 use crate::config::{self, Config};
 use crate::filter::Policy;
+use crate::route::{Action, Answer, Branch, Presentation, Rewrite};
 use crate::snapshot::Snapshot;
 use crate::store::Slab;
 use crate::telemetry::{Own, PerWorker, RouteStats};
@@ -15,8 +17,8 @@ use crate::telemetry::{Own, PerWorker, RouteStats};
 pub(super) struct Plan {
     pub(super) config: Arc<Config>,
     /// In the order of the configuration's routes.
-    pub(super) routes: Vec<Rc<Terms>>,
-    /// For exchanges that are answered without a route. They never reach its upstream.
+    pub(super) routes: Vec<Outlets>,
+    /// For exchanges that are answered without a route.
     pub(super) unrouted: Rc<Terms>,
     /// In the order of the configuration's upstreams.
     upstreams: Vec<UpstreamId>,
@@ -26,16 +28,22 @@ pub(super) struct Plan {
 pub(super) struct Terms {
     /// The route's name.
     pub(super) route: Option<String>,
+    /// [`UpstreamId::NONE`], with blank `settings`, for exchanges that are never forwarded.
     pub(super) upstream: UpstreamId,
     pub(super) settings: Rc<config::Upstream>,
     pub(super) filter: Option<Arc<Policy>>,
+    pub(super) answer: Option<Arc<Answer>>,
+    pub(super) rewrite: Option<Arc<Rewrite>>,
+    /// See [`Rewrite::edits_digest`].
+    pub(super) edits_digest: u64,
+    pub(super) presentation: Option<Arc<Presentation>>,
     pub(super) max_body: u64,
     pub(super) request_buffer: usize,
     pub(super) forward_timeout: Duration,
     pub(super) stream_timeout: Duration,
     pub(super) stats: Own<RouteStats>,
     /// Keeps the upstream's servers in use even if a later configuration drops the upstream.
-    _lease: Rc<()>,
+    _lease: Option<Rc<()>>,
 }
 
 impl Plan {
@@ -52,30 +60,68 @@ impl Plan {
                 None => known.insert(fresh),
             });
         }
-        let terms = |route: &config::Route, name, stats: &PerWorker<RouteStats>| {
-            let upstream = upstreams[route.upstream];
+        let config = Arc::clone(&snapshot.config);
+        let nowhere = Rc::new(config::Upstream::none());
+        let unrouted = |stats: &PerWorker<RouteStats>| Terms {
+            route: None,
+            upstream: UpstreamId::NONE,
+            settings: Rc::clone(&nowhere),
+            filter: None,
+            answer: None,
+            rewrite: None,
+            edits_digest: 0,
+            presentation: config.presentation.clone(),
+            max_body: 0,
+            request_buffer: 0,
+            forward_timeout: Duration::ZERO,
+            stream_timeout: Duration::ZERO,
+            stats: stats.own(worker),
+            _lease: None,
+        };
+        let mut stats = snapshot.routes.iter();
+        let mut routed = |route: &config::Route| Terms {
+            route: Some(route.name.clone()),
+            filter: route.filter.clone(),
+            presentation: route.presentation.clone(),
+            max_body: route.max_body,
+            ..unrouted(stats.next().expect("counters for each outlet"))
+        };
+        let towards = |branch: &Branch, terms: Terms| {
+            let upstream = upstreams[branch.upstream];
             Rc::new(Terms {
-                route: name,
                 upstream,
                 settings: Rc::clone(&known[upstream].settings),
-                filter: route.filter.clone(),
-                max_body: route.max_body,
-                request_buffer: route.request_buffer,
-                forward_timeout: route.forward_timeout,
-                stream_timeout: route.stream_timeout,
-                stats: stats.own(worker),
-                _lease: Rc::clone(&known[upstream].lease),
+                request_buffer: branch.request_buffer,
+                forward_timeout: branch.forward_timeout,
+                stream_timeout: branch.stream_timeout,
+                _lease: Some(Rc::clone(&known[upstream].lease)),
+                ..terms
             })
         };
-        let config = Arc::clone(&snapshot.config);
+        let outlets = |route: &config::Route| match &route.action {
+            Action::Answer(answer) => {
+                Outlets::One(Rc::new(Terms { answer: Some(Arc::clone(answer)), ..routed(route) }))
+            }
+            Action::Forward { branches, split_by, rewrite } => {
+                let edits_digest = rewrite.as_ref().map_or(0, |it| it.edits_digest(&route.name));
+                let mut terms = |branch| {
+                    towards(
+                        branch,
+                        Terms { rewrite: rewrite.clone(), edits_digest, ..routed(route) },
+                    )
+                };
+                match &branches[..] {
+                    [only] => Outlets::One(terms(only)),
+                    _ => Outlets::Split(Box::new(Split {
+                        branches: branches.iter().map(|it| (terms(it), it.weight)).collect(),
+                        key: split_by.clone(),
+                    })),
+                }
+            }
+        };
         Self {
-            routes: config
-                .routes
-                .iter()
-                .zip(&snapshot.routes)
-                .map(|(route, stats)| terms(route, Some(route.name.clone()), stats))
-                .collect(),
-            unrouted: terms(&config.routes[0], None, &snapshot.unrouted),
+            routes: config.routes.iter().map(outlets).collect(),
+            unrouted: Rc::new(unrouted(&snapshot.unrouted)),
             upstreams,
             config,
         }

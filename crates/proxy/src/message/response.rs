@@ -113,7 +113,6 @@ impl Response {
     }
 
     /// Makes `body` the whole body. It is not copied, and does not count as buffered.
-    #[allow(dead_code, reason = "the cache is about to use it")]
     pub(crate) fn share(&mut self, body: Bytes) {
         self.body = if body.is_empty() { Body::default() } else { Body::Shared(body) };
     }
@@ -200,6 +199,16 @@ impl Response {
             Progress::Cut => Some(Part::Cut),
             _ => None,
         }
+    }
+
+    /// The head, if it is the part that will be taken next.
+    pub(crate) fn next_head(&mut self) -> Option<&mut ResponseHead> {
+        let is_next = self.interim.is_empty() && !self.is_awaited() && !self.is_held();
+        self.head.as_mut().filter(|_| is_next)
+    }
+
+    pub(crate) fn trailers(&mut self) -> &mut Buffer {
+        &mut self.trailers
     }
 
     pub(crate) fn is_awaited(&self) -> bool {

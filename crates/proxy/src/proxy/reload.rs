@@ -54,6 +54,9 @@ impl Proxy {
         for lapse in self.config.lapsed_certificates() {
             warn!("{lapse}");
         }
+        for warning in self.config.unreachable_routes() {
+            warn!("{warning}");
+        }
         self.crew.capacity.set_limit(client_limit(&self.config));
         self.snapshot().telemetry.access_log.switch_to(change.access_log);
         self.control.publish(&self.config, &self.drained);

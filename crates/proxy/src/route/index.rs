@@ -2,114 +2,232 @@
 //!
 //! Routes are filed by host and then by path. A request looks up its host and each parent domain,
 //! and under each of those its path and each parent path; the lowest route number found wins.
+//!
+//! The steps are the same for any number of routes, so what is left to grow is the time that memory
+//! takes to answer. Hence entries are small, keys lie side by side, and the usual entry holds its
+//! route's number and leads nowhere else.
+//!
+//! `benches/routing.rs` includes this file, which therefore uses nothing else in the crate.
 
-use foldhash::HashMap;
+use std::hash::{BuildHasher, Hasher};
 
-use crate::config::{HostPattern, PathPattern, Route};
+use foldhash::fast::FixedState;
+use hashbrown::HashTable;
+
+/// The hosts that a route is filed under.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Hosts<'a> {
+    Any,
+    Exact(&'a [u8]),
+    Below(&'a [u8]),
+}
+
+/// The paths that a route is filed under.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Paths<'a> {
+    Any,
+    Exact(&'a [u8]),
+    Prefix(&'a [u8]),
+}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Index {
-    exact: Table<Paths>,
-    below: Table<Paths>,
-    any: Paths,
+    any: Site,
+    exact: Table<Site>,
+    below: Table<Site>,
+    /// Those of all sites, each within its site's number.
+    paths: Table<Place>,
+    lists: Vec<Vec<u32>>,
+    sites: u32,
+}
+
+/// The routes of one host pattern.
+#[derive(Clone, Copy, Debug, Default)]
+struct Site {
+    number: u32,
+    whole: Candidates,
+    longest_prefix: u32,
+    longest_exact: u32,
+}
+
+/// The routes of one path on one site.
+#[derive(Clone, Copy, Debug, Default)]
+struct Place {
+    exact: Candidates,
+    prefix: Candidates,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum Candidates {
+    #[default]
+    None,
+    /// A route that asks for nothing more, so that no later one matters.
+    Certain(u32),
+    /// One of `lists`, which is in the order of the file.
+    Listed(u32),
 }
 
 impl Index {
-    pub(super) fn new(routes: &[Route]) -> Self {
-        let mut index = Self::default();
-        for (number, route) in routes.iter().enumerate() {
-            if route.hosts.is_empty() {
-                index.any.add(&route.path, number);
+    /// Files a route, after those with lower numbers. It `is_certain` if it takes every request
+    /// for these hosts and paths.
+    pub(super) fn add(&mut self, hosts: Hosts, paths: Paths, route: u32, is_certain: bool) {
+        let fresh = || {
+            self.sites += 1;
+            Site { number: self.sites, ..Site::default() }
+        };
+        let site = match hosts {
+            Hosts::Any => &mut self.any,
+            Hosts::Exact(name) => self.exact.entry(0, name, fresh),
+            Hosts::Below(name) => self.below.entry(0, name, fresh),
+        };
+        let candidates = match paths {
+            Paths::Any => &mut site.whole,
+            Paths::Exact(path) => {
+                site.longest_exact = site.longest_exact.max(path.len() as u32);
+                &mut self.paths.entry(site.number, path, Place::default).exact
             }
-            for host in &route.hosts {
-                let paths = match host {
-                    HostPattern::Exact(name) => index.exact.entry(name),
-                    HostPattern::Below(name) => index.below.entry(name),
-                };
-                paths.add(&route.path, number);
+            Paths::Prefix(path) => {
+                site.longest_prefix = site.longest_prefix.max(path.len() as u32);
+                &mut self.paths.entry(site.number, path, Place::default).prefix
             }
+        };
+        match *candidates {
+            Candidates::None if is_certain => *candidates = Candidates::Certain(route),
+            Candidates::None => {
+                *candidates = Candidates::Listed(self.lists.len() as u32);
+                self.lists.push(vec![route]);
+            }
+            Candidates::Certain(_) => {}
+            Candidates::Listed(list) => self.lists[list as usize].push(route),
         }
-        index
     }
 
     pub(super) fn has_hosts(&self) -> bool {
-        !self.exact.entries.is_empty() || !self.below.entries.is_empty()
+        self.sites > 0
     }
 
-    /// The first route for a normalised `host` and `path` that `accepts` also lets through.
+    /// The first route for a normalised `host` and `path` that is certain, or that `accepts` lets
+    /// through.
+    #[inline]
     pub(super) fn find(
         &self,
         host: &[u8],
         path: &[u8],
         accepts: impl Fn(usize) -> bool,
     ) -> Option<usize> {
-        let mut first: Option<usize> = None;
-        let mut consider = |routes: &[usize]| {
-            if let Some(&found) = routes.iter().find(|&&route| accepts(route)) {
-                first = Some(first.map_or(found, |earlier| earlier.min(found)));
-            }
-        };
-        self.any.visit(path, &mut consider);
-        if let Some(paths) = self.exact.get(host) {
-            paths.visit(path, &mut consider);
+        let mut search = Search { index: self, path, accepts, first: u32::MAX };
+        if let Some(site) = self.exact.get(0, host) {
+            search.visit(site);
         }
         let earliest_dot = host.len().saturating_sub(self.below.longest + 1).max(1);
         for dot in (earliest_dot..host.len()).filter(|&index| host[index] == b'.') {
-            if let Some(paths) = self.below.get(&host[dot + 1..]) {
-                paths.visit(path, &mut consider);
+            if let Some(site) = self.below.get(0, &host[dot + 1..]) {
+                search.visit(site);
             }
         }
-        first
+        search.visit(&self.any);
+        (search.first != u32::MAX).then_some(search.first as usize)
     }
 }
 
-/// The routes of one host pattern. Each list is in the order of the file.
-#[derive(Clone, Debug, Default)]
-struct Paths {
-    exact: Table<Vec<usize>>,
-    prefixes: Table<Vec<usize>>,
-    any: Vec<usize>,
+struct Search<'a, F> {
+    index: &'a Index,
+    path: &'a [u8],
+    accepts: F,
+    /// The best route so far.
+    first: u32,
 }
 
-impl Paths {
-    fn add(&mut self, pattern: &PathPattern, route: usize) {
-        let routes = match pattern {
-            PathPattern::Any => &mut self.any,
-            PathPattern::Prefix(path) => self.prefixes.entry(path),
-            PathPattern::Exact(path) => self.exact.entry(path),
-        };
-        routes.push(route);
-    }
-
-    fn visit(&self, path: &[u8], consider: &mut impl FnMut(&[usize])) {
-        consider(&self.any);
-        if let Some(routes) = self.exact.get(path) {
-            consider(routes);
+impl<F: Fn(usize) -> bool> Search<'_, F> {
+    #[inline]
+    fn visit(&mut self, site: &Site) {
+        let (path, places) = (self.path, &self.index.paths);
+        if path.len() <= site.longest_prefix.max(site.longest_exact) as usize
+            && let Some(place) = places.get(site.number, path)
+        {
+            self.consider(place.exact);
+            self.consider(place.prefix);
         }
-        let ends_segment = |&end: &usize| path.get(end).is_none_or(|&byte| byte == b'/');
-        for end in (1..=path.len().min(self.prefixes.longest)).filter(ends_segment) {
-            if let Some(routes) = self.prefixes.get(&path[..end]) {
-                consider(routes);
+        for end in 1..path.len().min(site.longest_prefix as usize + 1) {
+            if path[end] == b'/'
+                && let Some(place) = places.get(site.number, &path[..end])
+            {
+                self.consider(place.prefix);
+            }
+        }
+        self.consider(site.whole);
+    }
+
+    #[inline]
+    fn consider(&mut self, candidates: Candidates) {
+        match candidates {
+            Candidates::None => {}
+            Candidates::Certain(route) => self.first = self.first.min(route),
+            Candidates::Listed(list) => {
+                let routes = self.index.lists[list as usize].iter().copied();
+                let mut earlier = routes.take_while(|&route| route < self.first);
+                let found = earlier.find(|&route| (self.accepts)(route as usize));
+                self.first = found.unwrap_or(self.first);
             }
         }
     }
 }
 
-/// A map that knows its longest key, so that the configuration, and not the request, bounds how
-/// much is hashed.
+/// A map from a text within a numbered scope. It knows its longest key, so that the configuration,
+/// and not the request, bounds how much is hashed.
 #[derive(Clone, Debug, Default)]
 struct Table<T> {
-    entries: HashMap<Box<[u8]>, T>,
+    entries: HashTable<(Key, T)>,
+    texts: Vec<u8>,
     longest: usize,
 }
 
-impl<T: Default> Table<T> {
-    fn entry(&mut self, key: &[u8]) -> &mut T {
-        self.longest = self.longest.max(key.len());
-        self.entries.entry(key.into()).or_default()
+#[derive(Clone, Copy, Debug)]
+struct Key {
+    scope: u32,
+    start: u32,
+    end: u32,
+}
+
+impl Key {
+    #[inline]
+    fn read(self, texts: &[u8]) -> (u32, &[u8]) {
+        (self.scope, &texts[self.start as usize..self.end as usize])
+    }
+}
+
+impl<T> Table<T> {
+    fn entry(&mut self, scope: u32, text: &[u8], fresh: impl FnOnce() -> T) -> &mut T {
+        let Self { entries, texts, longest } = self;
+        *longest = text.len().max(*longest);
+        let entry = entries.entry(
+            hash((scope, text)),
+            |(key, _)| key.read(texts) == (scope, text),
+            |(key, _)| hash(key.read(texts)),
+        );
+        let entry = entry.or_insert_with(|| {
+            let start = texts.len() as u32;
+            texts.extend_from_slice(text);
+            (Key { scope, start, end: texts.len() as u32 }, fresh())
+        });
+        &mut entry.into_mut().1
     }
 
-    fn get(&self, key: &[u8]) -> Option<&T> {
-        if key.len() > self.longest { None } else { self.entries.get(key) }
+    #[inline]
+    fn get(&self, scope: u32, text: &[u8]) -> Option<&T> {
+        if text.len() > self.longest {
+            return None;
+        }
+        let is_it = |(key, _): &(Key, T)| key.read(&self.texts) == (scope, text);
+        self.entries.find(hash((scope, text)), is_it).map(|(_, value)| value)
     }
+}
+
+/// The seed need be no secret, since no request adds a key.
+#[inline]
+fn hash((scope, text): (u32, &[u8])) -> u64 {
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write(text);
+    hasher.write_u32(scope);
+    hasher.finish()
 }

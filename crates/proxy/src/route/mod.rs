@@ -1,34 +1,78 @@
-//! Chooses a request's route and its kind, and the target to forward.
+//! Chooses a request's route and its kind, and holds what a route does to the request and to its
+//! response.
 
+mod action;
+mod conditions;
+mod edits;
 mod index;
 mod kind;
 pub(crate) mod normal;
+mod presentation;
+mod redirect;
+mod regex;
+mod rewrite;
+mod shadow;
+mod template;
 #[cfg(test)]
 mod tests;
 
-use throughline_parser::Method;
-
-use index::Index;
+pub(crate) use action::{Action, Answer, Branch, Content};
+pub(crate) use conditions::{Caller, Conditions, FieldCondition, FieldTest, Scheme};
+pub(crate) use edits::{FieldEdits, Names, field_lines};
+use index::{Hosts, Index, Paths};
 pub(crate) use kind::Kind;
 use normal::Reading;
+pub(crate) use presentation::{ErrorPages, Page, Presentation, Syntax};
+pub(crate) use redirect::Redirect;
+pub(crate) use regex::Regex;
+pub(crate) use rewrite::{NewPrefix, Rewrite};
+pub(crate) use template::{Facts, Piece, Template, Variable};
 
-use crate::config::{Config, PathPattern, Route, Upstream};
+use crate::config::{Config, HostPattern, PathPattern, Route, Upstream};
+use crate::message::RequestHead;
 
-/// Where a request goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Routed<'a> {
+/// The route of a request. Its kind is still open, since that depends on the upstream.
+#[derive(Clone, Copy)]
+pub(crate) struct Matched<'a> {
     /// An index into `Config::routes`.
     pub(crate) route: usize,
-    pub(crate) kind: Kind,
-    /// What to forward: the client's own bytes, unless a backend could take them for a path that
-    /// belongs to another route or kind.
+    /// The client's own bytes, unless a backend could take them for a path that belongs to another
+    /// route, or the route rewrites the path.
     pub(crate) target: &'a [u8],
+    /// Only for a target that may not be in normal form.
+    spellings: Option<Spellings<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Spellings<'a> {
+    normal: &'a [u8],
+    /// The path as written, and the normal query.
+    raw_path: &'a [u8],
+    /// The normal path, and the query as written.
+    raw_query: &'a [u8],
+}
+
+impl<'a> Matched<'a> {
+    /// The request's kind under the rules of `upstream`, and the target to forward there: the
+    /// normal path if the client's spelling would have had another kind.
+    #[inline]
+    pub(crate) fn towards(&self, upstream: &Upstream, head: &RequestHead<'_>) -> (Kind, &'a [u8]) {
+        if !upstream.has_rules() {
+            return (Kind::of_method(head.method), self.target);
+        }
+        let kind_of = |target| Kind::under(upstream, head.method, head.method_text, target);
+        let Some(Spellings { normal, raw_path, raw_query }) = self.spellings else {
+            return (kind_of(self.target), self.target);
+        };
+        let kind = kind_of(normal);
+        (kind, if kind_of(raw_path) == kind { self.target } else { raw_query })
+    }
 }
 
 /// The routes of a configuration, arranged for look-up.
 #[derive(Clone, Debug)]
 pub(crate) struct Router {
-    /// The first route takes every request, and no rule applies to it.
+    /// The first route takes every request, and nothing about it depends on the target.
     is_trivial: bool,
     has_paths: bool,
     has_rules: bool,
@@ -37,104 +81,142 @@ pub(crate) struct Router {
 
 impl Router {
     pub(crate) fn new(routes: &[Route], upstreams: &[Upstream]) -> Self {
-        let has_path = |route: &Route| route.path != PathPattern::Any;
+        let has_path =
+            |route: &Route| !matches!(route.path, PathPattern::Any) || route.action.cuts_path();
         let has_rules = |route: &Route| {
-            let upstream = &upstreams[route.upstream];
-            !upstream.safe.is_empty() || !upstream.non_idempotent.is_empty()
+            route.action.branches().iter().any(|branch| upstreams[branch.upstream].has_rules())
         };
+        let mut index = Index::default();
+        for (route, number) in routes.iter().zip(0..) {
+            let is_certain =
+                route.conditions.is_empty() && !matches!(route.path, PathPattern::Regex(_));
+            for hosts in route.filed_hosts() {
+                index.add(hosts, route.path.filed(), number, is_certain);
+            }
+        }
         Self {
             is_trivial: routes.first().is_some_and(|first| {
                 first.hosts.is_empty()
-                    && first.methods.is_empty()
+                    && first.conditions.is_empty()
                     && !has_path(first)
                     && !has_rules(first)
             }),
             has_paths: routes.iter().any(has_path),
             has_rules: routes.iter().any(has_rules),
-            index: Index::new(routes),
+            index,
         }
     }
 }
 
 impl Config {
-    /// Routes a request by its `Host` value, method and `target` (path and query, or `*`).
+    /// Routes a request whose `target` is a path and query, or `*`.
     ///
     /// `scratch` is overwritten; nothing is allocated once it has grown to fit.
     #[inline]
     pub(crate) fn route<'a>(
         &self,
-        host: &[u8],
-        method: Method,
-        method_text: &[u8],
+        head: &RequestHead<'_>,
         target: &'a [u8],
+        caller: impl Fn() -> Caller,
         scratch: &'a mut Vec<u8>,
-    ) -> Option<Routed<'a>> {
+    ) -> Option<Matched<'a>> {
         if self.router.is_trivial {
-            return Some(Routed { route: 0, kind: Kind::of_method(method), target });
+            return Some(Matched { route: 0, target, spellings: None });
         }
-        Lookup { config: self, method, method_text }.run(host, target, scratch)
+        self.look_up(head, target, caller, scratch)
     }
-}
 
-/// The parts of a request that have only one spelling.
-struct Lookup<'r> {
-    config: &'r Config,
-    method: Method,
-    method_text: &'r [u8],
-}
-
-impl Lookup<'_> {
-    fn run<'a>(
+    fn look_up<'a>(
         &self,
-        host: &[u8],
+        head: &RequestHead<'_>,
         target: &'a [u8],
+        caller: impl Fn() -> Caller,
         scratch: &'a mut Vec<u8>,
-    ) -> Option<Routed<'a>> {
-        let router = &self.config.router;
+    ) -> Option<Matched<'a>> {
+        let router = &self.router;
+        // Trusted proxies make it a search, which is done once however many routes ask.
+        let known = std::cell::OnceCell::new();
+        let find = |host: &[u8], path: &[u8]| {
+            router.index.find(host, path, |route| {
+                let route = &self.routes[route];
+                route.conditions.hold(head, || *known.get_or_init(&caller))
+                    && !matches!(&route.path, PathPattern::Regex(regex) if !regex.is_match(path))
+            })
+        };
         scratch.clear();
         if router.index.has_hosts() {
-            scratch.extend(normal::host_name(host).iter().map(u8::to_ascii_lowercase));
+            let name = normal::host_name(head.host.unwrap_or_default());
+            scratch.extend(name.iter().map(u8::to_ascii_lowercase));
         }
         // Only what some route or rule looks at is worth a scan.
-        let examined = match (router.has_rules, router.has_paths) {
-            (true, _) => target,
-            (false, true) => normal::split_query(target).0,
-            (false, false) => b"",
+        let (path, query) = match (router.has_rules, router.has_paths) {
+            (true, _) => normal::split_query(target),
+            (false, true) => (normal::split_query(target).0, &[][..]),
+            (false, false) => (&[][..], &[][..]),
         };
-        if normal::is_plainly_normal(examined) {
-            let (route, kind) = self.decide(scratch, examined)?;
-            return Some(Routed { route, kind, target });
+        if normal::is_plainly_normal(path) && normal::is_plainly_normal(query) {
+            return Some(Matched { route: find(scratch, path)?, target, spellings: None });
         }
 
-        // `scratch` gets the host, then the normal path and query, then the raw path and that query.
-        let (path, query) = normal::split_query(examined);
+        // After the host, `scratch` gets the spellings in the order of their fields.
         let host_end = scratch.len();
         let reading = normal::push_path(path, scratch);
         let path_end = scratch.len();
         normal::push_escapes(query, scratch);
-        let query_end = scratch.len();
+        let normal_end = scratch.len();
         scratch.extend_from_slice(path);
-        scratch.extend_from_within(path_end..query_end);
+        scratch.extend_from_within(path_end..normal_end);
+        let raw_path_end = scratch.len();
+        scratch.extend_from_within(host_end..path_end);
+        scratch.extend_from_slice(&target[path.len()..]);
+        let spellings = Spellings {
+            normal: &scratch[host_end..normal_end],
+            raw_path: &scratch[normal_end..raw_path_end],
+            raw_query: &scratch[raw_path_end..],
+        };
 
         let host = &scratch[..host_end];
-        let (route, kind) = self.decide(host, &scratch[host_end..query_end])?;
-        let as_written = self.decide(host, &scratch[query_end..]);
-        if as_written == Some((route, kind)) && reading == Reading::Agreed {
-            return Some(Routed { route, kind, target });
-        }
-        scratch.truncate(path_end);
-        scratch.extend_from_slice(&target[path.len()..]);
-        Some(Routed { route, kind, target: &scratch[host_end..] })
+        let route = find(host, &scratch[host_end..path_end])?;
+        let is_harmless = reading == Reading::Agreed
+            && !self.routes[route].action.cuts_path()
+            && find(host, path) == Some(route);
+        let target = if is_harmless { target } else { spellings.raw_query };
+        Some(Matched { route, target, spellings: Some(spellings) })
     }
 
-    fn decide(&self, host: &[u8], target: &[u8]) -> Option<(usize, Kind)> {
-        let Config { routes, upstreams, router, .. } = self.config;
-        let (path, _) = normal::split_query(target);
-        let route = router.index.find(host, path, |route| {
-            let methods = &routes[route].methods;
-            methods.is_empty() || methods.iter().any(|own| own.as_bytes() == self.method_text)
-        })?;
-        let upstream = &upstreams[routes[route].upstream];
-        Some((route, Kind::under(upstream, self.method, self.method_text, target)))
+    /// The names of the route and the upstream of every outlet, in order. The upstream's is empty
+    /// where the route answers by itself.
+    pub(crate) fn outlet_names(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.routes.iter().flat_map(move |route| {
+            let upstream = move |branch: &Branch| &*self.upstreams[branch.upstream].name;
+            route.action.outlets().map(move |branch| (&*route.name, branch.map_or("", upstream)))
+        })
+    }
+}
+
+impl Route {
+    fn filed_hosts(&self) -> impl Iterator<Item = Hosts<'_>> {
+        let named = self.hosts.iter().map(|host| match host {
+            HostPattern::Exact(name) => Hosts::Exact(name),
+            HostPattern::Below(name) => Hosts::Below(name),
+        });
+        named.chain(self.hosts.is_empty().then_some(Hosts::Any))
+    }
+}
+
+impl PathPattern {
+    fn filed(&self) -> Paths<'_> {
+        match self {
+            Self::Any | Self::Regex(_) => Paths::Any,
+            Self::Prefix(path) => Paths::Prefix(path),
+            Self::Exact(path) => Paths::Exact(path),
+        }
+    }
+}
+
+impl Upstream {
+    #[inline]
+    fn has_rules(&self) -> bool {
+        !self.safe.is_empty() || !self.non_idempotent.is_empty()
     }
 }

@@ -113,6 +113,10 @@ pub(crate) fn hex_pair(text: &[u8]) -> Option<u8> {
 }
 
 fn push_escape(byte: u8, out: &mut Vec<u8>) {
+    out.extend_from_slice(&escaped(byte));
+}
+
+pub(super) fn escaped(byte: u8) -> [u8; 3] {
     let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
-    out.extend_from_slice(&[b'%', digit(byte >> 4), digit(byte & 0xf)]);
+    [b'%', digit(byte >> 4), digit(byte & 0xf)]
 }

@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use throughline_parser::Method;
+use throughline_parser::{Field, RequestParser, Rules, Status};
 
-use super::{Kind, normal};
+use super::{Caller, Kind, Scheme, normal};
 use crate::config::Config;
+use crate::message::RequestHead;
 
 /// `rest` continues the table of an upstream named `app`.
 fn config(rest: &str) -> Config {
@@ -22,16 +23,29 @@ fn routes(routes: &[(&str, &str)]) -> Config {
     config(&text)
 }
 
-/// Routes "METHOD HOST TARGET", and returns the route's name, the kind and the forwarded target.
+/// Routes "METHOD HOST TARGET", which field lines may follow, as if from 10.1.2.3 without TLS.
+/// Returns the route's name, the kind and the forwarded target.
 fn ask<'c>(config: &'c Config, request: &str) -> Option<(&'c str, Kind, String)> {
-    let [method, host, target] = request.split(' ').map(str::as_bytes).collect::<Vec<_>>()[..]
-    else {
+    let (request, lines) = request.split_once('\n').unwrap_or((request, ""));
+    let [method, host, target] = request.split(' ').collect::<Vec<_>>()[..] else {
         panic!("{request:?} is not a method, a host and a target");
     };
+    let bytes = format!("{method} / HTTP/1.0\n{lines}\n\n").into_bytes();
+    let mut fields = [Field::EMPTY; 8];
+    let Ok(Status::Complete(parsed)) =
+        RequestParser::new().parse(&Rules::web(), &bytes, &mut fields)
+    else {
+        panic!("{lines:?} are not fields");
+    };
+    let head = RequestHead::parsed(&parsed, &bytes, &fields);
+    let head = RequestHead { host: Some(host.as_bytes()), ..head };
+    let caller = || Caller { address: [10, 1, 2, 3].into(), scheme: Scheme::Http };
     let mut scratch = b"left over from the last request".to_vec();
-    let routed = config.route(host, Method::of(method), method, target, &mut scratch)?;
-    let target = String::from_utf8(routed.target.to_vec()).unwrap();
-    Some((&config.routes[routed.route].name, routed.kind, target))
+    let matched = config.route(&head, target.as_bytes(), caller, &mut scratch)?;
+    let route = &config.routes[matched.route];
+    let (kind, target) =
+        matched.towards(&config.upstreams[route.action.branches()[0].upstream], &head);
+    Some((&route.name, kind, String::from_utf8(target.to_vec()).unwrap()))
 }
 
 #[track_caller]

@@ -13,6 +13,9 @@ pub(crate) struct Key<T> {
 }
 
 impl<T> Key<T> {
+    /// Finds nothing in any slab.
+    pub(crate) const NONE: Self = Self { index: u32::MAX, generation: 0, of: PhantomData };
+
     /// The value's place, which later values reuse.
     pub(crate) fn index(self) -> usize {
         self.index as usize

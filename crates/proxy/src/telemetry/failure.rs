@@ -54,6 +54,8 @@ impl Failure {
             | Refusal::Truncated
             | Refusal::ConnectionOptions
             | Refusal::Connect
+            | Refusal::NoHost
+            | Refusal::HiddenDotSegment
             | Refusal::BodyTooLarge
             | Refusal::ProxyHeader
             | Refusal::HeadTooSlow

@@ -7,6 +7,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{file, file_with_servers};
 use crate::config::*;
+use crate::route::Branch;
 
 #[track_caller]
 fn config(rest: &str) -> Config {
@@ -15,19 +16,17 @@ fn config(rest: &str) -> Config {
 
 #[test]
 fn a_lone_upstream_gets_every_request() {
-    let route = Route {
-        name: "default".into(),
-        hosts: vec![],
-        path: PathPattern::Any,
-        methods: vec![],
+    let [route] = &config("").routes[..] else { panic!("not one route") };
+    assert_eq!((&*route.name, route.max_body), ("default", 1 << 30));
+    assert!(route.hosts.is_empty() && matches!(route.path, PathPattern::Any));
+    let branch = Branch {
         upstream: 0,
-        filter: None,
-        max_body: 1 << 30,
+        weight: 1,
         forward_timeout: Duration::from_secs(60),
         stream_timeout: Duration::from_secs(3_600),
         request_buffer: 64 << 10,
     };
-    assert_eq!(config("").routes, [route]);
+    assert_eq!(route.action.branches(), [branch]);
 }
 
 #[test]
@@ -212,8 +211,9 @@ fn a_route_inherits_what_it_does_not_set() {
         [[route]]\nupstream = 'another'\nname = 'route-1'\nmax_body = 6\nrequest_buffer = 7",
     );
     let terms = config.routes.iter().map(|route| {
-        let seconds = (route.forward_timeout.as_secs(), route.stream_timeout.as_secs());
-        (&*route.name, route.upstream, route.max_body, seconds, route.request_buffer)
+        let branch = route.action.branches()[0];
+        let seconds = (branch.forward_timeout.as_secs(), branch.stream_timeout.as_secs());
+        (&*route.name, branch.upstream, route.max_body, seconds, branch.request_buffer)
     });
     let expected = [("route-1_", 0, 5, (1, 2), 0), ("route-1", 1, 6, (60, 3_600), 7)];
     assert_eq!(terms.collect::<Vec<_>>(), expected);

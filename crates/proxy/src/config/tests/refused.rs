@@ -66,16 +66,7 @@ fn steering_by_cpu_is_refused_for_workers_that_are_never_pinned() {
 
 #[test]
 fn a_feature_that_is_not_built_is_never_ignored() {
-    for text in [
-        "[[route]]\nregex = '.'",
-        "[[route]]\nredirect = {}",
-        "[[route]]\nrespond = {}",
-        "[[route]]\nstrip_prefix = true",
-        "[[route]]\nrequest_headers = {}",
-        "[[route]]\nresponse_headers = {}",
-        "[[route]]\ncache = true",
-        "[cache]\nsize = '1MiB'",
-    ] {
+    for text in ["[[route]]\ncache = true", "[cache]\nsize = '1MiB'"] {
         assert!(error(&file(text)).contains("is not supported by this version"), "{text}");
     }
 }

@@ -3,9 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 
 use throughline_parser::{Known, tokens};
+use throughline_simd::eq_lowercase;
 
 use crate::engine::Session;
 use crate::message::RequestHead;
+use crate::route::{Caller, Scheme};
 
 /// The nearest address on the request's way that is not a trusted proxy's, with IPv4 never mapped
 /// into IPv6.
@@ -26,6 +28,23 @@ pub(in crate::engine) fn client_address(session: &Session, head: &RequestHead<'_
         }
     }
     nearest
+}
+
+/// The client's address, and the scheme that it used towards the first proxy on its way.
+pub(super) fn caller(session: &Session, head: &RequestHead<'_>) -> Caller {
+    let reported = head.values(Known::XForwardedProto).flat_map(tokens).next();
+    let scheme = match reported.filter(|_| session.trusted) {
+        Some(name) if eq_lowercase(name, b"https") || eq_lowercase(name, b"wss") => Scheme::Https,
+        Some(_) => Scheme::Http,
+        None => session.scheme(),
+    };
+    Caller { address: client_address(session, head), scheme }
+}
+
+impl Session {
+    pub(super) fn scheme(&self) -> Scheme {
+        if self.is_secure { Scheme::Https } else { Scheme::Http }
+    }
 }
 
 /// Some balancers write the client's port too.

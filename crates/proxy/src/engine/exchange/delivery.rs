@@ -15,6 +15,9 @@ impl Engine {
         if !self.exchanges.get(id)?.wanted {
             self.want(id);
         }
+        if self.exchanges[id].terms.presentation.is_some() {
+            self.present(id);
+        }
         let exchange = &mut self.exchanges[id];
         let part = exchange.response.take_part()?;
         let entry = self.journal.entries.get_mut(id);
@@ -59,6 +62,7 @@ impl Engine {
             self.account_for_departure(id, departure);
             self.withdraw(id);
             self.account_for_end(id, false);
+            self.notes.remove(id);
             self.remove_exchange(id);
         }
     }
@@ -74,6 +78,8 @@ impl Engine {
         let exchange = &mut self.exchanges[id];
         exchange.response.refuse(refusal, exchange.request.method == Method::Head);
         exchange.request.drop_body();
+        let verdict = refusal.verdict();
+        self.note_own_error(id, verdict.status, verdict.cause);
         self.conclude(id);
     }
 
@@ -115,7 +121,7 @@ impl Engine {
     }
 
     /// Takes an exchange out of its queue or off its link.
-    fn withdraw(&mut self, id: ExchangeId) {
+    pub(super) fn withdraw(&mut self, id: ExchangeId) {
         match self.exchanges[id].place {
             Place::Queued(_) => {
                 self.account_for_queueing(id, None);

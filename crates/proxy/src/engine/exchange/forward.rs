@@ -12,11 +12,9 @@ use crate::message::{
     reads_as,
 };
 
-/// What the fields of a head say about how to treat the request.
+/// What the fields of a head say about those that the proxy adds.
 #[derive(Default)]
-pub(super) struct Hints {
-    pub(super) has_expect: bool,
-    pub(super) accepts_event_stream: bool,
+struct Hints {
     has_host: bool,
     accepts_trailers: bool,
     has_forwarded_for: bool,
@@ -36,7 +34,7 @@ pub(super) struct Forwarding<'a> {
 impl Forwarding<'_> {
     /// Fills in `request`'s head, and what the fields say about it.
     #[inline]
-    pub(super) fn write(&self, request: &mut Request) -> Result<Hints, Refusal> {
+    pub(super) fn write(&self, request: &mut Request) -> Result<(), Refusal> {
         let head = self.head;
         let nominated = if head.nominates_fields {
             Nominated::of(head.bytes, head.fields).ok_or(Refusal::ConnectionOptions)?
@@ -59,7 +57,7 @@ impl Forwarding<'_> {
         copier.finish();
         self.add_ours(&hints, request.wants_websocket, &mut lines);
         request.head = lines;
-        Ok(hints)
+        Ok(())
     }
 
     #[inline]
@@ -68,8 +66,8 @@ impl Forwarding<'_> {
         let value = || field.value.of(head.bytes);
         let lists = |token: &[u8]| tokens(value()).any(|listed| eq_lowercase(listed, token));
         match field.known {
-            Known::Accept => hints.accepts_event_stream |= names_event_stream(value()),
-            Known::Expect => hints.has_expect = true,
+            Known::Accept => request.accepts_event_stream |= names_event_stream(value()),
+            Known::Expect => request.has_expect = true,
             Known::Te => hints.accepts_trailers |= lists(b"trailers"),
             Known::Authorization => request.binds_connection |= authenticates_connection(value()),
             Known::Upgrade => {
@@ -79,13 +77,7 @@ impl Forwarding<'_> {
                     && head.body.is_empty();
                 request.wants_websocket |= may_switch && lists(b"websocket");
             }
-            Known::IfMatch
-            | Known::IfNoneMatch
-            | Known::IfModifiedSince
-            | Known::IfUnmodifiedSince
-            | Known::IfRange => {
-                request.is_conditional = true;
-            }
+            known if is_precondition(known) => request.is_conditional = true,
             _ => {}
         }
     }
@@ -189,6 +181,12 @@ impl Forwarding<'_> {
             lines.push(b"Connection: Upgrade\r\nUpgrade: websocket\r\n");
         }
     }
+}
+
+#[inline]
+pub(super) fn is_precondition(known: Known) -> bool {
+    use Known::{IfMatch, IfModifiedSince, IfNoneMatch, IfRange, IfUnmodifiedSince};
+    matches!(known, IfMatch | IfNoneMatch | IfModifiedSince | IfUnmodifiedSince | IfRange)
 }
 
 /// `Max-Forwards`, on the two methods that it applies to (RFC 9110 §7.6.2).

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use throughline_parser::{Known, Method};
 
+use super::action::{Halt, edit_fields, halt_for};
 use super::forward::{Forwarding, hops_left};
 use super::request_id::RequestId;
-use super::{Exchange, ExchangeId, Place, Request, Sharing};
+use super::{Exchange, ExchangeId, Place, Request, Sharing, caller};
 use crate::engine::plan::Terms;
 use crate::engine::pool::PathKind;
 use crate::engine::upstream::Affinity;
@@ -42,13 +43,7 @@ impl Engine {
         let terms = terms.unwrap_or_else(|| Rc::clone(&self.plan.unrouted));
         let (request, affinity) = match prepared {
             Ok(prepared) => prepared,
-            Err(refusal) => {
-                let exchange =
-                    self.open_exchange(session, terms, Request::new(head.method, head.body));
-                self.account_for_head(exchange, head, request_id);
-                self.refuse(exchange, refusal);
-                return Begun { exchange, exclusive: false, last: refusal.ends_connection() };
-            }
+            Err(halt) => return self.begin_halted(session, head, request_id, terms, halt),
         };
         let exclusive = request.kind != Kind::Safe
             || request.wants_websocket
@@ -56,7 +51,13 @@ impl Engine {
             || !self.sessions[session].private_links.is_empty();
         let id = self.open_exchange(session, terms, request);
         self.account_for_head(id, head, request_id);
+        self.note_request(id, head, request_id);
         let exchange = &mut self.exchanges[id];
+        if head.expects_continue && exchange.request.has_body() && !exchange.request.awaits_continue
+        {
+            // The route has removed `Expect`, so no backend will tell the client to go on.
+            exchange.response.interim().push(b"HTTP/1.1 100 Continue\r\n\r\n");
+        }
         exchange.affinity = affinity;
         exchange.waits_its_turn = exclusive;
         if hops_left(head) == Some(0) {
@@ -66,6 +67,31 @@ impl Engine {
             self.submit_if_ready(id);
         }
         Begun { exchange: id, exclusive, last: false }
+    }
+
+    /// Begins an exchange that goes to no backend.
+    fn begin_halted(
+        &mut self,
+        session: SessionId,
+        head: &RequestHead<'_>,
+        request_id: Option<&[u8]>,
+        terms: Rc<Terms>,
+        halt: Halt,
+    ) -> Begun {
+        let exchange = self.open_exchange(session, terms, Request::new(head.method, head.body));
+        self.account_for_head(exchange, head, request_id);
+        self.note_request(exchange, head, request_id);
+        let last = match halt {
+            Halt::Refused(refusal) => {
+                self.refuse(exchange, refusal);
+                refusal.ends_connection()
+            }
+            // Nobody waits for the body, and the client must be told that the connection will close.
+            Halt::Answered(location) => {
+                self.answer_for_route(exchange, &location) < 300 && !head.body.is_empty()
+            }
+        };
+        Begun { exchange, exclusive: false, last }
     }
 
     /// Begins an exchange for bytes that never became a request.
@@ -114,11 +140,14 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) fn request_end(&mut self, id: ExchangeId, trailers: Buffer) {
+    pub(crate) fn request_end(&mut self, id: ExchangeId, mut trailers: Buffer) {
         if !trailers.is_empty()
             && let Err(refusal) = self.screen_trailers(id, &trailers)
         {
             return self.reject(id, refusal);
+        }
+        if let Some(rewrite) = self.exchanges.get(id).and_then(|it| it.terms.rewrite.as_ref()) {
+            rewrite.fields.apply_to_trailers(&mut trailers);
         }
         match self.exchanges.get_mut(id).map(|exchange| exchange.request.finish(trailers)) {
             Some(true) => self.request_grew(id),
@@ -136,17 +165,17 @@ impl Engine {
         }
     }
 
-    /// Routes a request and writes it out. `terms` is set as soon as there is a route.
+    /// Routes a request and writes it out. `chosen` is set as soon as there is a route.
     #[inline]
     fn prepare(
         &mut self,
         session: SessionId,
         head: &RequestHead<'_>,
         request_id: Option<&[u8]>,
-        terms: &mut Option<Rc<Terms>>,
-    ) -> Result<(Request, Affinity), Refusal> {
+        chosen: &mut Option<Rc<Terms>>,
+    ) -> Result<(Request, Affinity), Halt> {
         if head.method == Method::Connect {
-            return Err(Refusal::Connect);
+            return Err(Refusal::Connect.into());
         }
         let mut rooted = Buffer::default();
         let target: &[u8] = match head.target {
@@ -158,48 +187,51 @@ impl Engine {
             }
             target => target,
         };
-        let host = head.host.unwrap_or_default();
-        let routed = self.plan.config.route(
-            host,
-            head.method,
-            head.method_text,
-            target,
-            &mut self.route_scratch,
-        );
+        let session = &self.sessions[session];
+        let caller = || caller(session, head);
+        let matched = self.plan.config.route(head, target, caller, &mut self.route_scratch);
         let screened = self.screening.as_mut().map_or(Ok(()), |screening| {
-            let route = routed.as_ref().map(|routed| routed.route);
-            screening.screen_request(&self.sessions[session], route, head, self.now)
+            screening.screen_request(session, matched.map(|it| it.route), head, self.now)
         });
-        let routed = routed.ok_or_else(|| screened.err().unwrap_or(Refusal::NoRoute))?;
-        let terms = terms.insert(Rc::clone(&self.plan.routes[routed.route]));
+        let matched = matched.ok_or_else(|| screened.err().unwrap_or(Refusal::NoRoute))?;
+        let outlets = &self.plan.routes[matched.route];
+        let terms = outlets.choose(head, matched.target, session, &mut self.random);
+        let terms = &**chosen.insert(Rc::clone(terms));
         screened?;
         if matches!(head.body, BodyLength::Known(length) if length > terms.max_body) {
-            return Err(Refusal::BodyTooLarge);
+            return Err(Refusal::BodyTooLarge.into());
+        }
+        let (kind, routed) = matched.towards(&terms.settings, head);
+        let facts = || terms.facts(session, head, routed, request_id);
+        if let Some(answer) = &terms.answer {
+            return Err(halt_for(answer, &facts()));
         }
 
-        let session = &self.sessions[session];
         let mut request = Request::new(head.method, head.body);
-        let forwarding = Forwarding {
+        request.kind = kind;
+        request.awaits_continue = head.expects_continue && request.has_body();
+        let mut forwarding = Forwarding {
             head,
-            target: routed.target,
+            target: routed,
             session,
             upstream: &terms.settings,
             request_id: self.plan.config.log.request_id.as_deref().zip(request_id),
         };
-        let hints = forwarding.write(&mut request)?;
-        request.kind = routed.kind;
-        request.awaits_continue = head.expects_continue && request.has_body();
-        let travels_alone = request.has_body()
-            || request.wants_websocket
-            || request.binds_connection
-            || hints.has_expect
-            || hints.accepts_event_stream;
-        if routed.kind == Kind::Safe && !travels_alone {
-            request.sharing = Sharing::Pipelined(PathKind::of(routed.target));
+        let rewritten;
+        if let Some(prefix) = terms.rewrite.as_ref().and_then(|rewrite| rewrite.prefix.as_ref()) {
+            rewritten = prefix.apply(routed)?;
+            forwarding.target = &rewritten;
+        }
+        forwarding.write(&mut request)?;
+        if let Some(rewrite) = &terms.rewrite {
+            edit_fields(&rewrite.fields, &facts(), &mut request);
+        }
+        if request.why_alone().is_none() {
+            request.sharing = Sharing::Pipelined(PathKind::of(forwarding.target));
         }
         let upstream = &mut self.upstreams[terms.upstream];
         upstream.budget.record_request(self.now);
-        Ok((request, upstream.affinity(head, routed.target, session, &self.pools)))
+        Ok((request, upstream.affinity(head, forwarding.target, session, &self.pools)))
     }
 
     #[inline]

@@ -1,10 +1,12 @@
 //! One request and its response, from the head's arrival to the last byte's departure.
 
 mod account;
+mod action;
 mod client;
 mod delivery;
 mod forward;
 mod intake;
+mod presentation;
 mod request;
 mod request_id;
 mod retry;
@@ -13,8 +15,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub(super) use account::Journal;
+use client::caller;
 pub(super) use client::client_address;
 pub(crate) use intake::Demand;
+pub(super) use presentation::Notes;
 pub(super) use request::{Request, Sharing};
 
 use super::plan::Terms;

@@ -19,6 +19,8 @@ pub(in crate::engine) struct Request {
     pub(in crate::engine) binds_connection: bool,
     /// The client may be holding its body back until it sees a 100.
     pub(in crate::engine) awaits_continue: bool,
+    pub(super) has_expect: bool,
+    pub(super) accepts_event_stream: bool,
     length: BodyLength,
     body: Buffer,
     trailers: Buffer,
@@ -47,6 +49,8 @@ impl Request {
             wants_websocket: false,
             binds_connection: false,
             awaits_continue: false,
+            has_expect: false,
+            accepts_event_stream: false,
             length,
             body: Buffer::default(),
             trailers: Buffer::default(),
@@ -54,6 +58,20 @@ impl Request {
             received: 0,
             complete: length.is_empty(),
         }
+    }
+
+    /// Why it may not be pipelined, if it may not.
+    #[inline]
+    pub(super) fn why_alone(&self) -> Option<&'static str> {
+        Some(match self {
+            _ if self.kind != Kind::Safe => "it is not safe",
+            _ if self.has_body() => "it has a body",
+            _ if self.wants_websocket => "it asks for a WebSocket",
+            _ if self.binds_connection => "NTLM and Negotiate need a connection of their own",
+            _ if self.has_expect => "it has `Expect`",
+            _ if self.accepts_event_stream => "it asks for an event stream, which may never end",
+            _ => return None,
+        })
     }
 
     pub(in crate::engine) fn has_body(&self) -> bool {

@@ -60,7 +60,12 @@ impl Pool {
     }
 }
 
-fn hash(key: &HashKey, head: &RequestHead<'_>, target: &[u8], session: &Session) -> Option<u64> {
+pub(in crate::engine) fn hash(
+    key: &HashKey,
+    head: &RequestHead<'_>,
+    target: &[u8],
+    session: &Session,
+) -> Option<u64> {
     match key {
         HashKey::Path => target.split(|&byte| byte == b'?').next().map(hash_key),
         HashKey::Header(name) => head.value_of(name.as_bytes()).map(hash_key),

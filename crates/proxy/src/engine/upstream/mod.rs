@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use throughline_lb::{Balancer, Policy, RetryBudget, Server, Sticky};
 
-pub(super) use affinity::Affinity;
+pub(super) use affinity::{Affinity, hash};
 pub(super) use line::Line;
 
 use super::Engine;

@@ -13,7 +13,7 @@ const UNANSWERED: u16 = 499;
 /// What is known about a request at its end without having been kept for the log.
 pub(crate) struct Ending<'a> {
     pub(crate) peer: &'a [u8],
-    /// The names of the route and of its upstream.
+    /// The names of the route and of its upstream, which is empty if it has none.
     pub(crate) route: Option<(&'a str, &'a str)>,
     pub(crate) duration: Duration,
     pub(crate) received: u64,
@@ -77,7 +77,7 @@ impl<const JSON: bool> Line<'_, JSON> {
         self.text("peer", entry.client.map(|_| ending.peer));
         if let Some((route, upstream)) = ending.route {
             self.name("route").quoted(route.as_bytes());
-            self.name("upstream").quoted(upstream.as_bytes());
+            self.text("upstream", Some(upstream.as_bytes()).filter(|name| !name.is_empty()));
         }
         let attempt = entry.attempt.as_ref();
         self.text("server", attempt.map(|attempt| attempt.server.as_bytes()));

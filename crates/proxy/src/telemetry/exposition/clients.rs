@@ -10,9 +10,7 @@ use crate::telemetry::{Departure, Distribution, Statuses};
 pub(super) fn routes(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result {
     let config = &snapshot.config;
     let routes = || {
-        let names = config.routes.iter();
-        names
-            .map(|route| (&*route.name, &*config.upstreams[route.upstream].name))
+        (config.outlet_names())
             .zip(&snapshot.routes)
             .chain([(("", ""), &snapshot.unrouted)])
             .map(|((route, upstream), stats)| ([("route", route), ("upstream", upstream)], stats))

@@ -1,0 +1,72 @@
+//! Reads what a route matches: its path, its fields and the rest.
+
+use super::setting::{Entry, Result, Setting, keys};
+use super::{PathPattern, words};
+use crate::route::{FieldCondition, FieldTest, Regex, Scheme};
+
+/// The values that a route accepts for something; none if it does not care.
+pub(super) fn any_of<T>(setting: &Setting, read: fn(&Setting) -> Result<T>) -> Result<Vec<T>> {
+    setting.or(Vec::new(), |s| s.one_or_more()?.iter().map(read).collect())
+}
+
+pub(super) fn path(prefix: &Setting, exact: &Setting, regex: &Setting) -> Result<PathPattern> {
+    if let Some(second) = [prefix, exact, regex].into_iter().filter(|s| s.is_given()).nth(1) {
+        return Err(second.error("expected only one of `prefix`, `exact` and `regex`, not both"));
+    }
+    if exact.is_given() {
+        return words::path(exact).map(PathPattern::Exact);
+    }
+    if regex.is_given() {
+        let what = "a regular expression in ASCII, since paths are matched percent-encoded";
+        regex.text(what, |text| text.is_ascii().then_some(()))?;
+        return self::regex(regex).map(PathPattern::Regex);
+    }
+    let path = prefix.or(Vec::new(), words::path)?;
+    if path.ends_with(b"*") {
+        return Err(
+            prefix.expected("a path with no `*`, since a prefix covers all that is below it")
+        );
+    }
+    Ok(match path.strip_suffix(b"/").unwrap_or(&path) {
+        [] => PathPattern::Any,
+        segments => PathPattern::Prefix(segments.to_vec()),
+    })
+}
+
+pub(super) fn scheme(setting: &Setting) -> Result<Scheme> {
+    setting.choice(&[("http", Scheme::Http), ("https", Scheme::Https)], &[])
+}
+
+pub(super) fn fields(table: &Setting) -> Result<Vec<FieldCondition>> {
+    let mut fields = Vec::<FieldCondition>::new();
+    for entry in table.entries()? {
+        let name = words::field_name(&entry)?.to_ascii_lowercase();
+        if name == "host" {
+            return Err(entry.error("match the host with the route's `host`"));
+        }
+        if fields.iter().any(|earlier| earlier.name == name) {
+            return Err(entry.error("this field is named twice; names have no case"));
+        }
+        fields.push(FieldCondition { name, test: field_test(&entry)? });
+    }
+    Ok(fields)
+}
+
+fn field_test(Entry { value, .. }: &Entry) -> Result<FieldTest> {
+    if let Some(is_present) = value.as_boolean() {
+        return Ok(if is_present { FieldTest::Present } else { FieldTest::Absent });
+    }
+    if value.is_table() {
+        keys!(value => regex);
+        return self::regex(&regex).map(FieldTest::Matches);
+    }
+    if !value.is_list() {
+        value.text(r#"a value in quotes, a list of them, true, false or { regex = "…" }"#, Some)?;
+    }
+    any_of(value, |s| words::field_value(s).map(str::to_owned)).map(FieldTest::OneOf)
+}
+
+fn regex(setting: &Setting) -> Result<Regex> {
+    let source = setting.text("a regular expression", |text| (!text.is_empty()).then_some(text))?;
+    Regex::new(source).map_err(|why| setting.error(format_args!("the regular expression {why}")))
+}

@@ -1,0 +1,133 @@
+//! Reads where a route forwards to, and on what terms.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::quantity::{GIB, buffer_size, timeout};
+use super::setting::{Result, Setting};
+use super::{PathPattern, Upstream, words};
+use crate::route::{Branch, NewPrefix};
+
+/// The settings that an upstream gives its routes, and that a route may replace.
+#[derive(Clone, Copy)]
+pub(super) struct Forwarding {
+    forward_timeout: Duration,
+    stream_timeout: Duration,
+    request_buffer: usize,
+}
+
+impl Forwarding {
+    pub(super) const DEFAULT: Self = Self {
+        forward_timeout: Duration::from_secs(60),
+        stream_timeout: Duration::from_secs(3_600),
+        request_buffer: 64 << 10,
+    };
+
+    pub(super) fn with(
+        self,
+        forward: &Setting,
+        stream: &Setting,
+        buffer: &Setting,
+    ) -> Result<Self> {
+        Ok(Self {
+            forward_timeout: forward.or(self.forward_timeout, timeout)?,
+            stream_timeout: stream.or(self.stream_timeout, timeout)?,
+            request_buffer: buffer.or(self.request_buffer, |s| buffer_size(s, 0..=GIB))?,
+        })
+    }
+
+    pub(super) fn branch(self, upstream: usize, weight: u32) -> Branch {
+        let Self { forward_timeout, stream_timeout, request_buffer } = self;
+        Branch { upstream, weight, forward_timeout, stream_timeout, request_buffer }
+    }
+}
+
+/// The upstreams that routes may name.
+pub(super) struct Upstreams<'a> {
+    pub(super) all: &'a [(Upstream, Forwarding)],
+    indexes: HashMap<&'a str, usize>,
+}
+
+impl<'a> Upstreams<'a> {
+    pub(super) fn new(all: &'a [(Upstream, Forwarding)]) -> Self {
+        let names = all.iter().map(|(upstream, _)| upstream.name.as_str());
+        Self { all, indexes: names.zip(0..).collect() }
+    }
+
+    /// The index and the weight of each that a route names.
+    pub(super) fn shares(&self, upstream: &Setting, split: &Setting) -> Result<Vec<(usize, u32)>> {
+        if split.is_given() {
+            return self.split(split);
+        }
+        if !upstream.is_given() && self.all.len() == 1 {
+            return Ok(vec![(0, 1)]);
+        }
+        let index = upstream.as_text().and_then(|name| self.indexes.get(name));
+        index.map(|&index| vec![(index, 1)]).ok_or_else(|| {
+            let others =
+                if upstream.is_given() { "" } else { ", or `split`, `redirect` or `respond`" };
+            let what = format_args!("the NAME of an [upstream.NAME]{others}");
+            upstream.expected_one_of(what, &self.names())
+        })
+    }
+
+    fn split(&self, table: &Setting) -> Result<Vec<(usize, u32)>> {
+        if !table.is_table() {
+            return Err(table.expected("upstreams and weights, such as { app = 95, canary = 5 }"));
+        }
+        let mut shares = Vec::new();
+        for entry in table.entries()? {
+            let Some(&index) = self.indexes.get(entry.name) else {
+                let meant = super::error::nearest(entry.name, self.names());
+                let hint = meant.map(|name| format!("; did you mean `{name}`?"));
+                let hint = hint.unwrap_or_default();
+                return Err(entry.error(format_args!("there is no such [upstream.NAME]{hint}")));
+            };
+            shares.push((index, entry.value.integer(0..=10_000)?));
+        }
+        if shares.iter().all(|&(_, weight)| weight == 0) {
+            return Err(table.error("expected at least one upstream with a weight above 0"));
+        }
+        Ok(shares)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.all.iter().map(|(upstream, _)| &*upstream.name).collect()
+    }
+}
+
+pub(super) fn new_prefix(
+    strip: &Setting,
+    replace: &Setting,
+    pattern: &PathPattern,
+) -> Result<Option<NewPrefix>> {
+    let (setting, path) = match (strip.or(false, Setting::boolean)?, replace.is_given()) {
+        (false, false) => return Ok(None),
+        (true, true) => {
+            return Err(
+                replace.error("expected either `strip_prefix` or `replace_prefix`, not both")
+            );
+        }
+        (true, false) if matches!(pattern, PathPattern::Any) => {
+            return Err(
+                strip.error("there is nothing to strip; expected a `prefix` other than \"/\"")
+            );
+        }
+        (true, false) => (strip, b"/".to_vec()),
+        (false, true) => (replace, words::path(replace)?),
+    };
+    let matched = pattern.matched_len();
+    let matched = matched.ok_or_else(|| setting.error("expected a `prefix`, and not a `regex`"))?;
+    Ok(Some(NewPrefix { matched, path }))
+}
+
+impl PathPattern {
+    /// How much of a path it accounts for, if that is always the same.
+    pub(super) fn matched_len(&self) -> Option<usize> {
+        match self {
+            Self::Any => Some(0),
+            Self::Prefix(path) | Self::Exact(path) => Some(path.len()),
+            Self::Regex(_) => None,
+        }
+    }
+}

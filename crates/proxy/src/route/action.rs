@@ -1,0 +1,74 @@
+//! What a route does with the requests that it matches.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Redirect, Rewrite};
+use crate::config::HashKey;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Forward {
+        /// One, or those of a split. At least one has a weight.
+        branches: Vec<Branch>,
+        /// What keeps a request on one branch; without it each is drawn at random.
+        split_by: Option<HashKey>,
+        rewrite: Option<Arc<Rewrite>>,
+    },
+    Answer(Arc<Answer>),
+}
+
+/// One upstream of a route, and the terms on which requests go there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Branch {
+    /// An index into `Config::upstreams`.
+    pub(crate) upstream: usize,
+    pub(crate) weight: u32,
+    pub(crate) forward_timeout: Duration,
+    pub(crate) stream_timeout: Duration,
+    pub(crate) request_buffer: usize,
+}
+
+/// A response that needs no backend.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Redirect(Redirect),
+    /// Without content, an error page for the status takes its place.
+    Fixed {
+        status: u16,
+        content: Option<Content>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Content {
+    /// A valid field value.
+    pub(crate) media_type: String,
+    pub(crate) body: Bytes,
+}
+
+impl Action {
+    pub(crate) fn branches(&self) -> &[Branch] {
+        match self {
+            Self::Forward { branches, .. } => branches,
+            Self::Answer(_) => &[],
+        }
+    }
+
+    /// The ways out of the route, each with terms and counters of its own: its branches, or `None`
+    /// once if it answers by itself.
+    pub(crate) fn outlets(&self) -> impl Iterator<Item = Option<&Branch>> + Clone {
+        let answer = matches!(self, Self::Answer(_)).then_some(None);
+        self.branches().iter().map(Some).chain(answer)
+    }
+
+    /// Whether it cuts the path at the route's prefix, which only the normal form is sure to have.
+    pub(super) fn cuts_path(&self) -> bool {
+        match self {
+            Self::Forward { rewrite, .. } => rewrite.as_ref().is_some_and(|it| it.prefix.is_some()),
+            Self::Answer(answer) => matches!(&**answer, Answer::Redirect(to) if to.cuts_path()),
+        }
+    }
+}

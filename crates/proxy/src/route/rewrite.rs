@@ -1,0 +1,66 @@
+//! How a route changes a request on its way to the backend.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::{FieldEdits, normal};
+use crate::message::{Buffer, Refusal};
+
+#[derive(Debug)]
+pub(crate) struct Rewrite {
+    pub(crate) prefix: Option<NewPrefix>,
+    pub(crate) fields: FieldEdits,
+}
+
+/// What takes the place of the part of the path that the route matched.
+#[derive(Debug, Hash)]
+pub(crate) struct NewPrefix {
+    /// The length of that part.
+    pub(crate) matched: usize,
+    /// A normal path; `/` strips the prefix.
+    pub(crate) path: Vec<u8>,
+}
+
+impl Rewrite {
+    /// Tells apart routes that send one target to one upstream with different fields, whose
+    /// responses are therefore not each other's. It is 0 where no field is edited.
+    pub(crate) fn edits_digest(&self, route: &str) -> u64 {
+        if self.fields.is_empty() {
+            return 0;
+        }
+        let mut hasher = DefaultHasher::new();
+        (route, &self.prefix, &self.fields).hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+impl NewPrefix {
+    /// Rewrites a target whose path is in normal form and has matched the route.
+    pub(crate) fn apply(&self, target: &[u8]) -> Result<Buffer, Refusal> {
+        let mut to = Buffer::default();
+        let (path, query) = normal::split_query(target);
+        let rest = path.get(self.matched..).unwrap_or_default();
+        match rest {
+            [] => to.push_all(&[&self.path, query]),
+            [b'/', ..] if hides_parent_segment(rest) => return Err(Refusal::HiddenDotSegment),
+            [b'/', ..] => {
+                to.push_all(&[self.path.strip_suffix(b"/").unwrap_or(&self.path), rest, query]);
+            }
+            // The `*` of OPTIONS has no path to rewrite.
+            _ => to.push(target),
+        }
+        Ok(to)
+    }
+}
+
+/// Whether some server would still find `..` in a normal path, and climb out of the new prefix.
+/// nginx decodes `%2F` before it resolves segments, Windows reads `\` as `/`, and Tomcat drops
+/// what follows `;`.
+fn hides_parent_segment(path: &[u8]) -> bool {
+    const SLASHES: [&[u8]; 4] = [b"/", b"\\", b"%2F", b"%5C"];
+    const PARAMETERS: [&[u8]; 2] = [b";", b"%3B"];
+    (0..path.len()).filter(|&at| path[at..].starts_with(b"..")).any(|at| {
+        let (before, after) = (&path[..at], &path[at + 2..]);
+        let ends_there = SLASHES.iter().chain(&PARAMETERS).any(|end| after.starts_with(end));
+        SLASHES.iter().any(|slash| before.ends_with(slash)) && (ends_there || after.is_empty())
+    })
+}

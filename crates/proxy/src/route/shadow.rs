@@ -1,0 +1,180 @@
+//! Finds the routes that can never match, because earlier ones take all that they would.
+//!
+//! A route is cut into cases, one for each of its hosts and methods, and is dead if each case has
+//! an earlier route that covers it. Earlier routes are filed by host, by path and by one of their
+//! conditions, so that a case meets only those few that might.
+
+use std::collections::{BTreeSet, HashMap};
+use std::iter;
+
+use ipnet::IpNet;
+
+use super::index::{Hosts, Paths};
+use super::{Conditions, FieldCondition, FieldTest, Scheme};
+use crate::config::{Config, PathPattern, Route};
+
+/// The most routes on one shelf that a case is compared with. Past it, a warning may be missed.
+const MOST_COMPARED: usize = 64;
+
+impl Config {
+    /// One sentence for each route that no request can reach.
+    pub(crate) fn unreachable_routes(&self) -> Vec<String> {
+        let mut listeners = self.listeners.iter();
+        let has_https = listeners.any(|it| it.tls.is_some() || !it.trusted_proxies.is_empty());
+        let mut earlier = Shelves::default();
+        let mut warnings = Vec::new();
+        for (number, route) in self.routes.iter().enumerate() {
+            let why = if route.conditions.scheme == Some(Scheme::Https) && !has_https {
+                "it asks for https, and no listener has `tls` or `trusted_proxies`".to_owned()
+            } else if let Some(takers) = earlier.takers_of(route, &self.routes) {
+                let names = takers.iter().map(|&taker| format!("{:?}", self.routes[taker].name));
+                let names = names.collect::<Vec<_>>().join(", ");
+                format!("all of its requests go to {names}, earlier in the file")
+            } else {
+                earlier.add(number, route);
+                continue;
+            };
+            warnings.push(format!("route {:?} can never match: {why}", route.name));
+        }
+        warnings
+    }
+}
+
+/// Something that a route asks for, and that every route which it covers must ask for too.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Mark<'a> {
+    None,
+    Regex(&'a str),
+    Field(&'a str),
+    Value(&'a str, &'a str),
+    Network(IpNet),
+}
+
+#[derive(Default)]
+struct Shelves<'a> {
+    shelves: HashMap<(Hosts<'a>, Paths<'a>, Mark<'a>), Vec<usize>>,
+    /// The prefix lengths of the networks that are marks.
+    lengths: BTreeSet<u8>,
+}
+
+impl<'a> Shelves<'a> {
+    fn add(&mut self, number: usize, route: &'a Route) {
+        let Conditions { fields, clients, .. } = &route.conditions;
+        self.lengths.extend(clients.iter().map(IpNet::prefix_len));
+        let mut choices: Vec<Vec<_>> = fields.iter().map(marks_of).collect();
+        if !clients.is_empty() {
+            choices.push(clients.iter().copied().map(Mark::Network).collect());
+        }
+        for hosts in route.filed_hosts() {
+            let shelf = |mark| (hosts, route.path.filed(), mark);
+            let crowd = |mark: &Mark<'a>| self.shelves.get(&shelf(*mark)).map_or(0, Vec::len);
+            let emptiest = choices.iter().min_by_key(|marks| marks.iter().map(crowd).max());
+            let mut marks = emptiest.cloned().unwrap_or(vec![Mark::None]);
+            if let PathPattern::Regex(regex) = &route.path {
+                // Only exact paths look on the shelf of all regexes.
+                marks = vec![Mark::Regex(regex.source()), Mark::Regex("")];
+            }
+            for mark in marks {
+                self.shelves.entry(shelf(mark)).or_default().push(number);
+            }
+        }
+    }
+
+    /// The routes that between them take all of `route`'s requests, if some do.
+    fn takers_of(&self, route: &'a Route, routes: &[Route]) -> Option<BTreeSet<usize>> {
+        let (paths, marks) = (wider_paths(&route.path), self.wider_marks(route));
+        let own = &route.conditions.methods;
+        let methods: Vec<_> = own.iter().map(Some).chain(own.is_empty().then_some(None)).collect();
+        let mut takers = BTreeSet::new();
+        for hosts in route.filed_hosts() {
+            let mut rivals = Vec::new();
+            for hosts in wider_hosts(hosts) {
+                for (&paths, &mark) in paths.iter().flat_map(|it| iter::repeat(it).zip(&marks)) {
+                    let shelf = self.shelves.get(&(hosts, paths, mark)).into_iter().flatten();
+                    let covers = |&rival: &usize| covers(&routes[rival], route);
+                    rivals.extend(shelf.take(MOST_COMPARED).copied().filter(covers));
+                }
+            }
+            for method in &methods {
+                let takes_method = |&&rival: &&usize| {
+                    let theirs = &routes[rival].conditions.methods;
+                    theirs.is_empty() || method.is_some_and(|method| theirs.contains(method))
+                };
+                takers.insert(*rivals.iter().filter(takes_method).min()?);
+            }
+        }
+        Some(takers)
+    }
+
+    /// Every mark under which a route that covers this one could be filed.
+    fn wider_marks(&self, route: &'a Route) -> Vec<Mark<'a>> {
+        let mut marks = vec![Mark::None];
+        match &route.path {
+            PathPattern::Regex(regex) => marks.push(Mark::Regex(regex.source())),
+            PathPattern::Exact(_) => marks.push(Mark::Regex("")),
+            PathPattern::Any | PathPattern::Prefix(_) => {}
+        }
+        for field in &route.conditions.fields {
+            marks.extend([Mark::Field(&field.name), marks_of(field)[0]]);
+        }
+        if let Some(network) = route.conditions.clients.first() {
+            let lengths = self.lengths.range(..=network.prefix_len());
+            let wider = lengths.filter_map(|&length| IpNet::new(network.addr(), length).ok());
+            marks.extend(wider.map(|network| Mark::Network(network.trunc())));
+        }
+        marks
+    }
+}
+
+fn marks_of(field: &FieldCondition) -> Vec<Mark<'_>> {
+    match &field.test {
+        FieldTest::OneOf(values) => values.iter().map(|it| Mark::Value(&field.name, it)).collect(),
+        _ => vec![Mark::Field(&field.name)],
+    }
+}
+
+fn wider_hosts(hosts: Hosts<'_>) -> Vec<Hosts<'_>> {
+    let (Hosts::Exact(name) | Hosts::Below(name)) = hosts else {
+        return vec![Hosts::Any];
+    };
+    let dots = (1..name.len()).filter(|&at| name[at] == b'.');
+    dots.map(|dot| Hosts::Below(&name[dot + 1..])).chain([hosts, Hosts::Any]).collect()
+}
+
+fn wider_paths(pattern: &PathPattern) -> Vec<Paths<'_>> {
+    let (start, mut wider) = match pattern {
+        PathPattern::Any => (&[][..], vec![]),
+        PathPattern::Prefix(path) => (&path[..], vec![Paths::Prefix(path)]),
+        PathPattern::Exact(path) => (&path[..], vec![Paths::Prefix(path), Paths::Exact(path)]),
+        PathPattern::Regex(regex) => (regex.start(), vec![]),
+    };
+    let slashes = (1..start.len()).filter(|&at| start[at] == b'/');
+    wider.extend(slashes.map(|slash| Paths::Prefix(&start[..slash])).chain([Paths::Any]));
+    wider
+}
+
+/// Leaves out the method, and what the shelf that `wide` was found on has shown.
+fn covers(wide: &Route, narrow: &Route) -> bool {
+    let covers_path = match (&wide.path, &narrow.path) {
+        (PathPattern::Regex(wide), PathPattern::Regex(narrow)) => wide.source() == narrow.source(),
+        (PathPattern::Regex(wide), PathPattern::Exact(path)) => wide.is_match(path),
+        (wide, _) => !matches!(wide, PathPattern::Regex(_)),
+    };
+    let (wide, narrow) = (&wide.conditions, &narrow.conditions);
+    let is_within = |network: &IpNet| wide.clients.iter().any(|wide| wide.contains(network));
+    covers_path
+        && (wide.scheme.is_none() || wide.scheme == narrow.scheme)
+        && (wide.clients.is_empty()
+            || !narrow.clients.is_empty() && narrow.clients.iter().all(is_within))
+        && wide.fields.iter().all(|wide| narrow.fields.iter().any(|narrow| implies(narrow, wide)))
+}
+
+fn implies(narrow: &FieldCondition, wide: &FieldCondition) -> bool {
+    narrow.name == wide.name
+        && match (&narrow.test, &wide.test) {
+            (FieldTest::OneOf(values), wide) => values.iter().all(|it| wide.passes(it.as_bytes())),
+            (FieldTest::Matches(one), FieldTest::Matches(other)) => one.source() == other.source(),
+            (FieldTest::Absent, wide) => matches!(wide, FieldTest::Absent),
+            (_, wide) => matches!(wide, FieldTest::Present),
+        }
+}
