@@ -3,6 +3,7 @@
 //! Sockets and the clock are behind [`Network`], so the simulation runs this same code.
 
 mod containment;
+mod splicing;
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +18,7 @@ pub(crate) use containment::Panics;
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId, Ticket};
 use crate::front::{Clients, Parting};
-use crate::message::{Output, PIECES, Refusal, WINDOW};
+use crate::message::{BULK, Output, PIECES, Piped, Refusal, WINDOW};
 use crate::snapshot::{Server, Snapshot};
 use crate::telemetry::Departure;
 
@@ -47,6 +48,13 @@ pub(crate) trait Network {
     fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize>;
     /// A write of `pieces` as if they were joined.
     fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
+    /// Whether the bytes on the wire are those that are read and written.
+    fn is_plain(&mut self, peer: Peer) -> bool;
+    /// Moves up to `most` bytes from a plain socket into a pipe, and has the socket named again.
+    /// `None` says nothing about the socket, which must be read as usual.
+    fn splice_in(&mut self, from: Peer, most: usize) -> io::Result<Option<Piped>>;
+    /// A write of the bytes in a pipe to a plain socket.
+    fn splice_out(&mut self, to: Peer, piped: &Piped) -> io::Result<usize>;
     /// Whether the last write left bytes behind.
     fn is_backed_up(&mut self, peer: Peer) -> bool;
     /// The subject of a client's certificate, once, after the read that has verified it.
@@ -72,6 +80,8 @@ pub(crate) struct Worker<N> {
     clients: Clients,
     scratch: Box<[u8]>,
     panics: Option<Panics>,
+    /// Who is written to as soon as the present read has been dealt with.
+    hurried: Option<Peer>,
 }
 
 impl<N: Network> Worker<N> {
@@ -81,6 +91,7 @@ impl<N: Network> Worker<N> {
             clients: Clients::new(Arc::clone(&snapshot.config)),
             scratch: vec![0; BACKEND_READ].into(),
             panics: None,
+            hurried: None,
             network,
         }
     }
@@ -155,6 +166,9 @@ impl<N: Network> Worker<N> {
             Peer::Client(session) => worker.read_client(session),
             Peer::Backend(link) => worker.read_backend(link),
         });
+        if let Some(receiver) = self.hurried.take() {
+            self.hurry(receiver);
+        }
     }
 
     /// Acts on the deadlines that have passed, and writes all that this turn has produced.
@@ -222,7 +236,10 @@ impl<N: Network> Worker<N> {
         if self.network.is_backed_up(peer) {
             self.engine.wake(session);
         }
-        if !self.clients.may_read(session, &self.engine) {
+        let passage = self.plan_upload(session);
+        if !self.clients.may_read(session, &self.engine)
+            || passage.is_some_and(|passage| self.splice_upload(passage))
+        {
             return;
         }
         let outcome = self.network.read(peer, &mut self.scratch[..WINDOW]);
@@ -250,7 +267,7 @@ impl<N: Network> Worker<N> {
         let peer = Peer::Client(session);
         loop {
             let output = self.clients.poll_output(session, &mut self.engine);
-            let length = output.len();
+            let length = output.piped().map_or(output.len(), Piped::len);
             if length == 0 {
                 break;
             }
@@ -293,13 +310,19 @@ impl<N: Network> Worker<N> {
         if self.network.is_backed_up(peer) {
             self.engine.ask_to_write(link);
         }
-        if !self.engine.may_read(link) {
+        let passage = self.plan_download(link);
+        if !self.engine.may_read(link)
+            || passage.is_some_and(|passage| self.splice_download(passage))
+        {
             return;
         }
         match self.network.read(peer, &mut self.scratch) {
             Ok(0) => self.engine.handle_end(link, None),
             Ok(count) => {
+                let leader = if count < BULK { None } else { self.engine.leader_of(link) };
                 self.engine.handle_read(link, &self.scratch[..count]);
+                self.hurried =
+                    leader.and_then(|it| self.engine.bulk_receiver(it)).map(Peer::Client);
                 #[cfg(test)]
                 tests::after_read(&self.scratch[..count]);
             }
@@ -310,12 +333,14 @@ impl<N: Network> Worker<N> {
 
     fn write_backend(&mut self, link: LinkId) {
         loop {
-            let output = self.engine.link_output(link);
-            let length = output.len();
-            if length == 0 {
-                return;
-            }
-            match self.network.write(Peer::Backend(link), output) {
+            let (length, outcome) = match self.engine.link_pipe(link) {
+                Some(piped) => (piped.len(), self.network.splice_out(Peer::Backend(link), piped)),
+                None => match self.engine.link_output(link) {
+                    [] => return,
+                    output => (output.len(), self.network.write(Peer::Backend(link), output)),
+                },
+            };
+            match outcome {
                 Ok(count) => {
                     self.engine.handle_written(link, count);
                     if count < length {
@@ -352,8 +377,9 @@ impl<N: Network> Worker<N> {
 
 #[inline]
 fn write(network: &mut impl Network, peer: Peer, output: &Output) -> io::Result<usize> {
-    match output.as_slice() {
-        Some(bytes) => network.write(peer, bytes),
-        None => network.write_vectored(peer, output.gather(&mut [IoSlice::new(&[]); PIECES])),
+    match (output.as_slice(), output.piped()) {
+        (Some(bytes), _) => network.write(peer, bytes),
+        (_, Some(piped)) => network.splice_out(peer, piped),
+        _ => network.write_vectored(peer, output.gather(&mut [IoSlice::new(&[]); PIECES])),
     }
 }

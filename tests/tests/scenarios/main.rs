@@ -31,6 +31,7 @@ mod reuse;
 mod routes;
 mod scenes;
 mod sockets;
+mod splicing;
 mod status;
 mod steering;
 mod streaming;

@@ -51,9 +51,10 @@ impl Control {
         let (publisher, snapshots) = watch::channel(snapshot);
         let (orders, inbox) = unbounded_channel();
         let fleet = Fleet::new(publisher, Arc::clone(&mailboxes), knowledge);
-        let thread = thread::Builder::new()
-            .name("control".into())
-            .spawn(move || runtime.block_on(fleet.run(inbox)))?;
+        let thread = thread::Builder::new().name("control".into()).spawn(move || {
+            crate::net::block_sigpipe();
+            runtime.block_on(fleet.run(inbox))
+        })?;
         Ok(Self {
             snapshots,
             mailboxes,

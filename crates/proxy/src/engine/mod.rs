@@ -30,7 +30,7 @@ use throughline_parser::Rules;
 
 pub(crate) use exchange::{Demand, Exchange, ExchangeId};
 use exchange::{Journal, Notes};
-pub(crate) use link::{Link, LinkId};
+pub(crate) use link::{Link, LinkId, Passage};
 use plan::Plan;
 use pool::Pool;
 pub(crate) use pool::{Handover, Quota, Standing};

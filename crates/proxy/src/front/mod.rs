@@ -79,6 +79,14 @@ impl Clients {
         engine.wake(session);
     }
 
+    #[inline]
+    pub(crate) fn http1(&mut self, session: SessionId) -> Option<&mut h1::Client> {
+        match &mut self.table.get_mut(session)?.protocol {
+            Protocol::Http1(client) => Some(client),
+            Protocol::Http2(_) | Protocol::Over(_) => None,
+        }
+    }
+
     /// Whether to read now. After a no, [`Self::resumes_reading`] tells when to ask again.
     #[inline]
     pub(crate) fn may_read(&mut self, session: SessionId, engine: &Engine) -> bool {

@@ -3,7 +3,7 @@
 use throughline_parser::{Chunk, ChunkedDecoder, Error, Framing, Rules};
 
 use super::FieldSlots;
-use crate::message::{Buffer, write_trailers};
+use crate::message::{BULK, Buffer, Output, write_trailers};
 
 pub(crate) enum BodyDecoder {
     /// This many bytes remain.
@@ -27,6 +27,26 @@ impl BodyDecoder {
             Framing::Length(length) => Self::Length(length),
             Framing::Chunked => Self::Chunked(ChunkedDecoder::new()),
             Framing::UntilClose => Self::UntilClose,
+        }
+    }
+
+    /// How many of the next bytes can be passed on unseen, if that is worth while.
+    ///
+    /// A body's last byte never is. The read that takes it also shows what follows, and so whether
+    /// the body was as long as it said, before anybody can take it for whole.
+    #[inline]
+    pub(crate) fn opaque(&self) -> Option<u64> {
+        match *self {
+            Self::Length(remaining) if remaining >= BULK as u64 => Some(remaining - 1),
+            Self::UntilClose => Some(u64::MAX),
+            Self::Length(_) | Self::Chunked(_) => None,
+        }
+    }
+
+    /// Notes that some of the [opaque](Self::opaque) bytes have passed.
+    pub(crate) fn skip(&mut self, count: usize) {
+        if let Self::Length(remaining) = self {
+            *remaining -= count as u64;
         }
     }
 
@@ -91,6 +111,20 @@ impl Encoding {
             Self::Chunked => {
                 to.push_text(format_args!("{:x}\r\n", data.len()));
                 to.push_all(&[data, b"\r\n"]);
+            }
+        }
+    }
+
+    /// Like [`Self::write`], without a copy of a large piece.
+    #[inline]
+    pub(crate) fn append(self, data: Buffer, to: &mut Output) {
+        match self {
+            Self::Plain => to.append(data),
+            Self::Chunked if data.is_empty() => {}
+            Self::Chunked => {
+                to.tail().push_text(format_args!("{:x}\r\n", data.len()));
+                to.append(data);
+                to.tail().push(b"\r\n");
             }
         }
     }

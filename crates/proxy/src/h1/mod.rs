@@ -7,5 +7,5 @@ mod slots;
 
 pub(crate) use backend::{Arrival, Persistence, ReceivedHead, ResponseReader};
 pub(crate) use body::{BodyDecoder, Encoding, Piece};
-pub(crate) use client::Client;
+pub(crate) use client::{Client, Outlet};
 pub(crate) use slots::FieldSlots;

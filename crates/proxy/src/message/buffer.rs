@@ -13,7 +13,12 @@ const POOL_LIMIT: usize = 16 << 20;
 
 thread_local! {
     static POOL: RefCell<Pool> = const {
-        RefCell::new(Pool { free: [const { Vec::new() }; CLASSES], bytes: 0, lent: 0 })
+        RefCell::new(Pool {
+            free: [const { Vec::new() }; CLASSES],
+            unneeded: [0; CLASSES],
+            bytes: 0,
+            lent: 0,
+        })
     };
 }
 
@@ -34,6 +39,17 @@ impl Buffer {
     #[cfg(test)]
     pub(crate) fn bytes_in_use() -> usize {
         POOL.with_borrow(|pool| pool.lent)
+    }
+
+    /// The memory that this thread keeps for reuse.
+    #[inline]
+    pub(crate) fn bytes_pooled() -> usize {
+        POOL.with_borrow(|pool| pool.bytes)
+    }
+
+    /// Frees what this thread's pool has not needed since the last call, and says how much that is.
+    pub(crate) fn trim_pool() -> usize {
+        POOL.with_borrow_mut(Pool::trim)
     }
 
     #[inline]
@@ -136,6 +152,12 @@ impl Deref for Buffer {
     }
 }
 
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl fmt::Write for Buffer {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.push(text.as_bytes());
@@ -159,6 +181,8 @@ fn recycle(bytes: Vec<u8>) {
 
 struct Pool {
     free: [Vec<Vec<u8>>; CLASSES],
+    /// The fewest that each class has had since the last trim.
+    unneeded: [usize; CLASSES],
     bytes: usize,
     /// The capacity of all buffers in use.
     lent: usize,
@@ -168,8 +192,10 @@ impl Pool {
     fn take(&mut self, needed: usize) -> Vec<u8> {
         let capacity = needed.max(SMALLEST).next_power_of_two();
         self.lent += capacity;
-        match self.class(capacity).and_then(Vec::pop) {
+        let class = (capacity / SMALLEST).ilog2() as usize;
+        match self.free.get_mut(class).and_then(Vec::pop) {
             Some(bytes) => {
+                self.unneeded[class] = self.unneeded[class].min(self.free[class].len());
                 self.bytes -= bytes.capacity();
                 bytes
             }
@@ -185,6 +211,15 @@ impl Pool {
             class.push(bytes);
             self.bytes = total;
         }
+    }
+
+    fn trim(&mut self) -> usize {
+        let before = self.bytes;
+        for (free, unneeded) in self.free.iter_mut().zip(&mut self.unneeded) {
+            self.bytes -= free.drain(..*unneeded).map(|bytes| bytes.capacity()).sum::<usize>();
+            *unneeded = free.len();
+        }
+        before - self.bytes
     }
 
     fn class(&mut self, capacity: usize) -> Option<&mut Vec<Vec<u8>>> {

@@ -4,6 +4,7 @@ mod buffer;
 mod fields;
 mod head;
 mod output;
+mod piped;
 mod refusal;
 mod response;
 
@@ -14,6 +15,7 @@ pub(crate) use fields::{
 };
 pub(crate) use head::{BodyLength, RequestHead, Version};
 pub(crate) use output::{Output, PIECES};
+pub(crate) use piped::{BULK, Flow, Lender, Piped};
 pub(crate) use refusal::Refusal;
 pub(crate) use response::{Part, Response, ResponseHead, reason_phrase};
 

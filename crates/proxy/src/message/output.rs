@@ -7,14 +7,14 @@ use std::io::IoSlice;
 
 use bytes::Bytes;
 
-use super::{Buffer, WINDOW};
+use super::{Buffer, Piped, WINDOW};
 
 /// The most pieces in one write.
 pub(crate) const PIECES: usize = 64;
 /// A shared body no longer than a head goes with its head: copying it costs less than a piece.
 const TINY: usize = 512;
 /// Bytes of the connection's own are moved and not copied from this many up.
-const BULKY: usize = 8 * 1024;
+const WORTH_MOVING: usize = 8 * 1024;
 /// How many empty chains a thread keeps for reuse.
 const SPARE_CHAINS: usize = 64;
 
@@ -33,6 +33,8 @@ pub(crate) struct Output {
 
 #[derive(Default)]
 struct Chain {
+    /// It goes before the pieces, in a call of its own.
+    piped: Option<Piped>,
     pieces: VecDeque<Piece>,
     len: usize,
 }
@@ -72,7 +74,7 @@ impl Output {
 
     #[inline]
     pub(crate) fn append(&mut self, bytes: Buffer) {
-        if bytes.len() < BULKY || self.is_empty() {
+        if bytes.len() < WORTH_MOVING || self.is_empty() {
             self.tail.append(bytes);
         } else {
             self.link(Piece::Own(bytes));
@@ -85,6 +87,19 @@ impl Output {
         } else {
             self.link(Piece::Shared(bytes));
         }
+    }
+
+    /// Only for an output that is empty.
+    pub(crate) fn begin_with(&mut self, piped: Piped) {
+        assert!(self.is_empty(), "piped bytes would overtake others");
+        let chain = self.chain.insert(Chain::spare());
+        chain.len = piped.len();
+        chain.piped = Some(piped);
+    }
+
+    /// What must be written before anything is gathered.
+    pub(crate) fn piped(&self) -> Option<&Piped> {
+        self.chain.as_ref()?.piped.as_ref()
     }
 
     /// All of it, if it lies in one place, as is usual.
@@ -110,7 +125,7 @@ impl Output {
     pub(crate) fn consume(&mut self, mut count: usize) {
         if let Some(chain) = &mut self.chain {
             count = chain.consume(count);
-            if let Some(chain) = self.chain.take_if(|chain| chain.pieces.is_empty()) {
+            if let Some(chain) = self.chain.take_if(|chain| chain.len == 0) {
                 SPARE.with_borrow_mut(|spare| {
                     if spare.len() < SPARE_CHAINS {
                         spare.push(chain);
@@ -122,8 +137,7 @@ impl Output {
     }
 
     fn link(&mut self, piece: Piece) {
-        let chain =
-            self.chain.get_or_insert_with(|| SPARE.with_borrow_mut(Vec::pop).unwrap_or_default());
+        let chain = self.chain.get_or_insert_with(Chain::spare);
         chain.len += self.tail.len() + piece.bytes().len();
         if !self.tail.is_empty() {
             chain.pieces.push_back(Piece::Own(self.tail.take()));
@@ -133,9 +147,17 @@ impl Output {
 }
 
 impl Chain {
+    fn spare() -> Box<Self> {
+        SPARE.with_borrow_mut(Vec::pop).unwrap_or_default()
+    }
+
     /// Drops up to `count` bytes, and says how many of them it did not have.
     fn consume(&mut self, mut count: usize) -> usize {
         self.len = self.len.saturating_sub(count);
+        if let Some(piped) = self.piped.take() {
+            self.piped = piped.after(count);
+            return 0;
+        }
         while let Some(piece) = self.pieces.front_mut() {
             let Some(beyond) = count.checked_sub(piece.bytes().len()) else {
                 match piece {

@@ -9,12 +9,14 @@ use tokio::io::Interest;
 
 use super::accept::Seat;
 use super::bell::{Bell, Ring};
+use super::pipes::Pipes;
 use super::raw::Raw;
 use super::sys::Watched;
 use super::tls::{Conclusion, Scratch, Tls, Wire};
 use super::{Letter, Mailbox, vectored};
 use crate::config::{Listener, Protocol};
 use crate::engine::{Handover, Link, LinkId, Session, SessionId};
+use crate::message::Piped;
 use crate::snapshot::{Address, Server};
 use crate::store::SideTable;
 use crate::telemetry::{Handshake, Own, WorkerStats};
@@ -36,6 +38,7 @@ pub(super) struct Sockets {
     bell: Arc<Bell>,
     mailboxes: Arc<[Mailbox]>,
     scratch: Scratch,
+    pipes: Pipes,
     stats: Own<WorkerStats>,
     /// Whom the last read has found a client to be.
     introduction: Option<(SessionId, String)>,
@@ -74,6 +77,7 @@ impl Sockets {
         Self {
             entries: Entries::default(),
             bell: Arc::clone(&mailboxes[worker].bell),
+            pipes: Pipes::new(mailboxes.len()),
             mailboxes,
             scratch: Scratch::default(),
             stats,
@@ -212,6 +216,20 @@ impl Network for Sockets {
             None => vectored::write_plain(raw, pieces),
             Some(tls) => vectored::write_encrypted(tls, raw, &mut self.scratch, pieces),
         }
+    }
+
+    fn is_plain(&mut self, peer: Peer) -> bool {
+        self.entries.get(peer).is_ok_and(|entry| entry.tls.is_none())
+    }
+
+    fn splice_in(&mut self, from: Peer, most: usize) -> io::Result<Option<Piped>> {
+        let raw = &mut self.entries.get(from)?.raw;
+        // A short count may mean that the pipe is full, and not that the socket is empty.
+        Ok(self.pipes.fill(raw.socket.get_ref(), most)?.inspect(|_| raw.retry()))
+    }
+
+    fn splice_out(&mut self, to: Peer, piped: &Piped) -> io::Result<usize> {
+        self.entries.get(to)?.raw.transmit(piped.len(), |socket| self.pipes.drain(piped, socket))
     }
 
     #[inline]

@@ -65,3 +65,25 @@ pub(crate) fn activated_sockets() -> io::Result<Vec<Socket>> {
     let count = number("LISTEN_FDS").unwrap_or(0);
     (FIRST..).take(count as usize).map(take).collect()
 }
+
+/// Keeps this thread's writes to a closed connection from ending a program that does not ignore
+/// SIGPIPE. They still fail. Unlike `send`, `splice` has no flag for this.
+pub(crate) fn block_sigpipe() {
+    let mut signals = std::mem::MaybeUninit::uninit();
+    // SAFETY: the first call initialises the set, which outlives all three. The mask is this
+    // thread's own.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), libc::SIGPIPE);
+        libc::pthread_sigmask(libc::SIG_BLOCK, signals.as_ptr(), std::ptr::null_mut());
+    }
+}
+
+/// Has freed memory go back to the system. By itself glibc returns only the top of a heap.
+pub(super) fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no conditions, and takes the allocator's locks itself.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

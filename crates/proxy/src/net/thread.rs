@@ -21,6 +21,7 @@ use super::bell::{Bell, Ring};
 use super::cadence::Cadence;
 use super::sockets::Sockets;
 use super::steering::Helm;
+use super::thrift::Thrift;
 use super::{Capacity, Letter, Mailbox};
 use crate::snapshot::Snapshot;
 use crate::worker::{Panics, Peer, Worker};
@@ -46,6 +47,7 @@ struct EventLoop {
     cadence: Cadence,
     panics: Panics,
     rings: Vec<Ring>,
+    thrift: Thrift,
     /// When to stop, once draining.
     end: Option<Instant>,
 }
@@ -60,6 +62,7 @@ impl WorkerThread {
             }
             // The kernel's usual 50 µs of slack would be a large part of a pause between turns.
             let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1_000));
+            super::block_sigpipe();
             // The task shares its time fairly among the sockets itself: one read each in a turn.
             runtime.block_on(unconstrained(EventLoop::new(self).run()));
         })
@@ -89,6 +92,7 @@ impl EventLoop {
             cadence: Cadence::new(thread.snapshot.config.runtime.max_pause, Instant::now()),
             panics: thread.panics(),
             rings: Vec::new(),
+            thrift: Thrift::default(),
             end: None,
             bell,
             thread,
@@ -110,6 +114,7 @@ impl EventLoop {
                 self.worker.next_alarm(),
                 self.acceptor.resting_until,
                 self.acceptor.lobby.next_alarm(),
+                self.thrift.review(now),
                 self.end,
             ];
             let pause = self.cadence.pause_after(began, now);

@@ -13,6 +13,7 @@
 
 mod client;
 mod ledger;
+mod pipes;
 mod scenario;
 mod server;
 mod text;
@@ -55,5 +56,7 @@ fn the_invariants_hold() {
         "seed {seed} fails; replay it with `cargo xtask sim --seed {seed}`\n{}",
         scenario::Scenario::new(&mut fastrand::Rng::with_seed(seed)).config_text(u8::MAX),
     );
+    let has_spliced = wire::SPLICES.iter().all(|count| count.load(Ordering::Relaxed) > 0);
+    assert!(has_spliced || seeds.end - seeds.start < QUICK_SEEDS, "no seed splices");
     println!("{} seeds passed", seeds.count());
 }

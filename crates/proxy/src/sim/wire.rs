@@ -6,16 +6,22 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use fastrand::Rng;
 
+use super::pipes::Pipes;
 use super::scenario::FIRST_PORT;
 use crate::engine::{Handover, LinkId};
+use crate::message::Piped;
 use crate::snapshot::{Address, Server};
 use crate::worker::{Network, Peer};
 
 pub(super) type Shared<T> = Rc<RefCell<T>>;
+
+/// How many splices there have been in all runs, from clients and from servers.
+pub(super) static SPLICES: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 
 type Letter = (Box<Handover>, Option<Shared<Connection>>);
 
@@ -87,6 +93,7 @@ fn some_of(count: usize, random: &mut Rng) -> usize {
 pub(super) struct Sockets {
     ether: Shared<Ether>,
     entries: Vec<Entry>,
+    pub(super) pipes: Rc<Pipes>,
 }
 
 struct Entry {
@@ -100,7 +107,8 @@ struct Entry {
 
 impl Sockets {
     pub(super) fn new(ether: Shared<Ether>) -> Self {
-        Self { ether, entries: Vec::new() }
+        let pipes = Pipes::new(ether.borrow_mut().random.usize(..6));
+        Self { ether, entries: Vec::new(), pipes }
     }
 
     pub(super) fn take_ready(&mut self) -> Vec<Peer> {
@@ -204,6 +212,28 @@ impl Network for Sockets {
 
     fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         self.write(peer, &pieces.iter().map(|piece| &**piece).collect::<Vec<_>>().concat())
+    }
+
+    fn is_plain(&mut self, _: Peer) -> bool {
+        true
+    }
+
+    fn splice_in(&mut self, from: Peer, most: usize) -> io::Result<Option<Piped>> {
+        let waiting = self.entry(from).unwrap().connection.borrow().to_proxy.bytes.len();
+        let Some(pipe) = self.pipes.free() else { return Ok(None) };
+        let mut bytes = vec![0; most.min(waiting)];
+        match self.read(from, &mut bytes) {
+            Ok(count @ 1..) => bytes.truncate(count),
+            Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+            _ => return Ok(None),
+        }
+        SPLICES[usize::from(matches!(from, Peer::Backend(_)))].fetch_add(1, Ordering::Relaxed);
+        self.retry(from);
+        Ok(Some(self.pipes.fill(pipe, bytes)))
+    }
+
+    fn splice_out(&mut self, to: Peer, piped: &Piped) -> io::Result<usize> {
+        Rc::clone(&self.pipes).drain(piped, |bytes| self.write(to, bytes))
     }
 
     fn is_backed_up(&mut self, peer: Peer) -> bool {

@@ -279,6 +279,10 @@ impl World {
             self.workers.iter().all(|(worker, _)| worker.client_count() == 0),
             "sessions are left behind"
         );
+        assert!(
+            self.workers.iter().all(|(worker, _)| worker.network.pipes.lent() == 0),
+            "pipes are left behind"
+        );
         assert!(self.unanswered.iter().all(|connection| connection.borrow().closed));
         let (settings, state) = self.snapshot.upstreams().next().unwrap();
         assert_eq!(state.stats.sum(|stats| &stats.queued), 0);

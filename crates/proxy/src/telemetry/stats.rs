@@ -12,6 +12,8 @@ pub(crate) struct WorkerStats {
     pub(crate) accepted: Cell,
     pub(crate) requests: Cell,
     pub(crate) busy_nanos: Cell,
+    /// Bytes of bodies that have gone through a pipe.
+    pub(crate) spliced: Cell,
     /// In the order of [`Refusal::REASONS`].
     pub(crate) refusals: [Cell; Refusal::REASONS.len()],
     pub(crate) departures: [Cell; Departure::ALL.len()],

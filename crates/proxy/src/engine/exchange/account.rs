@@ -79,6 +79,15 @@ impl Engine {
         }
     }
 
+    /// Bytes of the response's body have gone to the client's side.
+    #[inline]
+    pub(in crate::engine) fn account_for_sent(&mut self, id: ExchangeId, count: usize) {
+        self.exchanges[id].terms.stats.sent.add(count as u64);
+        if let Some(entry) = self.journal.entries.get_mut(id) {
+            entry.sent += count as u64;
+        }
+    }
+
     pub(super) fn account_for_resend(&mut self, id: ExchangeId, cause: Resend) {
         let upstream = &self.upstreams[self.exchanges[id].terms.upstream];
         upstream.stats.resends[cause as usize].add(1);

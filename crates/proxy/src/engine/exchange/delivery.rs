@@ -20,20 +20,15 @@ impl Engine {
         }
         let exchange = &mut self.exchanges[id];
         let part = exchange.response.take_part()?;
-        let entry = self.journal.entries.get_mut(id);
+        let place = exchange.place;
         match &part {
             Part::Head(head) => {
                 exchange.terms.stats.responses.count(head.status);
-                if let Some(entry) = entry {
+                if let Some(entry) = self.journal.entries.get_mut(id) {
                     entry.status = Some(head.status);
                 }
             }
-            Part::Data(_) | Part::Shared(_) => {
-                exchange.terms.stats.sent.add(part.body_len() as u64);
-                if let Some(entry) = entry {
-                    entry.sent += part.body_len() as u64;
-                }
-            }
+            Part::Data(_) | Part::Shared(_) => self.account_for_sent(id, part.body_len()),
             Part::End(_) | Part::Cut => {
                 self.account_for_end(id, true);
                 self.remove_exchange(id);
@@ -41,7 +36,7 @@ impl Engine {
             }
             Part::Interim(_) => {}
         }
-        if let Place::On(link) = exchange.place {
+        if let Place::On(link) = place {
             self.count_held(id);
             self.resume_reading(link);
         }

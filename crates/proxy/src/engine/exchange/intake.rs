@@ -117,6 +117,7 @@ impl Engine {
             {
                 Demand::Full
             }
+            Some(exchange) if self.is_upload_dammed(exchange) => Demand::Full,
             // A call that streams both ways may well be silent in one of them.
             Some(exchange) if exchange.is_multiplexed() && !exchange.response.is_awaited() => {
                 Demand::Welcome

@@ -4,7 +4,7 @@ use throughline_parser::Method;
 
 use crate::engine::pool::PathKind;
 use crate::h1::Encoding;
-use crate::message::{BodyLength, Buffer, WINDOW};
+use crate::message::{BodyLength, Buffer, Flow, WINDOW};
 use crate::route::Kind;
 
 pub(in crate::engine) struct Request {
@@ -21,6 +21,7 @@ pub(in crate::engine) struct Request {
     pub(in crate::engine) awaits_continue: bool,
     pub(super) has_expect: bool,
     pub(super) accepts_event_stream: bool,
+    pub(in crate::engine) flow: Flow,
     length: BodyLength,
     body: Buffer,
     trailers: Buffer,
@@ -51,6 +52,7 @@ impl Request {
             awaits_continue: false,
             has_expect: false,
             accepts_event_stream: false,
+            flow: Flow::Trickle,
             length,
             body: Buffer::default(),
             trailers: Buffer::default(),
@@ -91,7 +93,7 @@ impl Request {
     }
 
     /// Body bytes that no link has taken yet.
-    pub(super) fn unstaged(&self) -> usize {
+    pub(in crate::engine) fn unstaged(&self) -> usize {
         self.body.len() - self.staged
     }
 
@@ -101,14 +103,19 @@ impl Request {
     }
 
     pub(super) fn push(&mut self, data: &[u8]) {
-        self.awaits_continue = false;
-        self.received += data.len() as u64;
+        self.note_received(data.len());
         self.body.push(data);
+    }
+
+    pub(in crate::engine) fn note_received(&mut self, count: usize) {
+        self.awaits_continue = false;
+        self.received += count as u64;
+        self.flow = Flow::of(count);
     }
 
     /// How many more bytes the body may have. Whatever the client's side checks, no byte beyond
     /// the stated length can reach a backend.
-    pub(super) fn room(&self, max_body: u64) -> u64 {
+    pub(in crate::engine) fn room(&self, max_body: u64) -> u64 {
         match self.length {
             BodyLength::Absent => 0,
             BodyLength::Known(length) => length - self.received,
@@ -160,6 +167,14 @@ impl Request {
             if length == BodyLength::Unknown { Encoding::Chunked } else { Encoding::Plain };
         encoding.end_head(to);
         encoding
+    }
+
+    /// Stages the body so far without a copy, if it can be. Only where [`Self::shed`] would let go.
+    pub(in crate::engine) fn give_up_body(&mut self, encoding: Encoding, to: &mut Buffer) {
+        if encoding == Encoding::Plain && to.is_empty() {
+            self.body.consume(std::mem::take(&mut self.staged));
+            *to = self.body.take();
+        }
     }
 
     /// Writes up to a window of the body, and says whether that was the end of it.

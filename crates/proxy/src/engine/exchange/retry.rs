@@ -105,6 +105,7 @@ impl Engine {
 
     /// Enforces `forward_timeout`.
     pub(in crate::engine) fn review_exchange(&mut self, id: ExchangeId) {
+        let is_dammed = self.is_upload_dammed(&self.exchanges[id]);
         let exchange = &mut self.exchanges[id];
         if matches!(exchange.place, Place::Pending | Place::Done) || !exchange.response.is_awaited()
         {
@@ -114,7 +115,7 @@ impl Engine {
         let request = &exchange.request;
         let waits_for_client =
             !request.is_complete() && !request.awaits_continue && request.unstaged() == 0;
-        if waits_for_client && matches!(exchange.place, Place::On(_)) {
+        if waits_for_client && !is_dammed && matches!(exchange.place, Place::On(_)) {
             exchange.ready_at = Some(self.now);
         }
         match (exchange.deadline(), exchange.place) {

@@ -10,6 +10,7 @@ mod receive;
 mod review;
 mod send;
 mod slot;
+mod splicing;
 mod stall;
 
 use std::collections::VecDeque;
@@ -17,13 +18,14 @@ use std::time::{Duration, Instant};
 
 use multiplex::Multiplex;
 use slot::Slot;
+pub(crate) use splicing::Passage;
 
 use super::exchange::{Exchange, Place};
 use super::pool::{Permit, Pool, PoolId};
 use super::survey::LinkView;
 use super::{Engine, ExchangeId, SessionId};
 use crate::h1::{Encoding, Persistence, ResponseReader};
-use crate::message::Buffer;
+use crate::message::{Buffer, Flow, Piped};
 use crate::store::{Key, Slab};
 
 pub(crate) type LinkId = Key<Link>;
@@ -43,6 +45,8 @@ pub(crate) struct Link {
     staged: usize,
     /// How the last of those is encoded, while it has more to come.
     upload: Option<Encoding>,
+    /// Bytes of an upload that go before `output`. Nothing is staged while they wait.
+    piped: Option<Piped>,
     output: Buffer,
     /// The bytes written since the link opened, or came to this worker.
     written: u64,
@@ -126,6 +130,7 @@ struct Lead {
     has_body: bool,
     declares_body: bool,
     body_bytes: u64,
+    flow: Flow,
     /// Since when the response has been kept from the client, waiting to be whole.
     held_since: Option<Instant>,
     /// Since when, and from which body byte, it has been read only to be dropped.

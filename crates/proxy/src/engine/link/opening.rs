@@ -169,6 +169,7 @@ impl Engine {
             slots: VecDeque::new(),
             staged: 0,
             upload: None,
+            piped: None,
             output: Buffer::default(),
             written: 0,
             write_asked: false,

@@ -8,7 +8,7 @@ use super::{Acks, Lead, Link, LinkId, Phase, Slot, Tenure, Writing, occupant};
 use crate::engine::pool::Sample;
 use crate::engine::{Command, Engine};
 use crate::h1::{Arrival, Encoding, ReceivedHead};
-use crate::message::{BodyLength, Buffer, Refusal};
+use crate::message::{BodyLength, Buffer, Flow, Refusal};
 use crate::telemetry::Resend;
 
 /// A response longer than this holds up those behind it for too long.
@@ -28,17 +28,23 @@ impl Engine {
             self.run_multiplex(id);
             return self.ask_to_write(id);
         }
+        self.note_arrival(id);
+        let rest = self.links[id].input.take().feed(bytes, |bytes| self.receive(id, bytes));
+        if self.links[id].phase == Phase::Open {
+            self.links[id].input = rest;
+            self.settle(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_arrival(&mut self, id: LinkId) {
+        let link = &mut self.links[id];
         if let Acks::Forced(at) = mem::replace(&mut link.acks, Acks::Owed)
             && self.now < at + super::stall::ACK_ECHO
         {
             self.pools[link.pool].habits.note_waited_for_ack(self.now);
         }
         self.just_answered.clear();
-        let rest = self.links[id].input.take().feed(bytes, |bytes| self.receive(id, bytes));
-        if self.links[id].phase == Phase::Open {
-            self.links[id].input = rest;
-            self.settle(id);
-        }
     }
 
     /// Works through as many responses as `bytes` holds, and says how many bytes it used.
@@ -156,16 +162,23 @@ impl Engine {
         let link = &mut self.links[id];
         let Some(leader) = link.leader() else { return };
         let before = link.lead.body_bytes;
-        link.lead.body_bytes += data.len() as u64;
         match occupant(&mut self.exchanges, leader, id) {
             Some(exchange) => exchange.response.push(data),
             None => {
                 let (_, from) = *link.lead.orphaned.get_or_insert((self.now, before));
-                if link.lead.body_bytes - from > DISCARD_LIMIT {
+                if before + data.len() as u64 - from > DISCARD_LIMIT {
                     return self.close_link(id, Resend::NeighbourFailed);
                 }
             }
         }
+        self.note_body(id, data.len());
+    }
+
+    #[inline]
+    pub(super) fn note_body(&mut self, id: LinkId, count: usize) {
+        let link = &mut self.links[id];
+        link.lead.body_bytes += count as u64;
+        link.lead.flow = Flow::of(count);
         if link.lead.body_bytes > LARGE && !link.lead.is_stream {
             self.note_stream(id);
         }
@@ -223,7 +236,7 @@ impl Engine {
     }
 
     /// Follows up a read that has left the link open.
-    fn settle(&mut self, id: LinkId) {
+    pub(super) fn settle(&mut self, id: LinkId) {
         self.refile(id);
         let link = &mut self.links[id];
         let Some(leader) = link.leader() else { return };

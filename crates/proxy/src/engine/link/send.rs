@@ -81,7 +81,11 @@ impl Engine {
 
     pub(crate) fn handle_written(&mut self, id: LinkId, count: usize) {
         let link = &mut self.links[id];
-        link.output.consume(count);
+        let was_piped = link.piped.is_some();
+        match link.piped.take() {
+            Some(piped) => link.piped = piped.after(count),
+            None => link.output.consume(count),
+        }
         link.written += count as u64;
         link.active_at = self.now;
         link.acks = Acks::Sent;
@@ -96,6 +100,9 @@ impl Engine {
             && exchange.request.has_body()
         {
             exchange.request.shed(exchange.terms.request_buffer);
+            if was_piped {
+                exchange.ready_at = Some(self.now);
+            }
             let session = exchange.session;
             self.wake(session);
         }
@@ -105,6 +112,7 @@ impl Engine {
     pub(crate) fn handle_write_failure(&mut self, id: LinkId) {
         let link = &mut self.links[id];
         link.writing = Writing::Shut;
+        link.piped = None;
         link.output.clear();
         self.refile(id);
         self.commands.push_back(Command::Read(id));
@@ -133,6 +141,9 @@ impl Engine {
             self.pools[link.pool].stats.count_depth(link.staged);
             exchange.request.stage_head(&mut link.output)
         });
+        if slot.is_written(link.written) && !exchange.is_held() {
+            exchange.request.give_up_body(encoding, &mut link.output);
+        }
         if !exchange.request.stage_body(encoding, &mut link.output) {
             link.upload = Some(encoding);
         } else if exchange.request.is_tunnel() {

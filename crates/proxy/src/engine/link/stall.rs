@@ -7,7 +7,7 @@ use super::{Acks, Link, LinkId, Phase, Tenure};
 use crate::engine::exchange::Place;
 use crate::engine::pool::{Pool, Standing};
 use crate::engine::{Command, Engine};
-use crate::message::WINDOW;
+use crate::message::{Flow, WINDOW};
 use crate::store::Watch;
 use crate::telemetry::Resend;
 
@@ -169,8 +169,9 @@ impl Engine {
             return true;
         };
         let response = &exchange.response;
+        let is_next = exchange.wanted && self.links[id].lead.flow != Flow::Dammed;
         // The response that a client needs next can always advance, whatever else is held for it.
-        (exchange.wanted && (response.buffered() < WINDOW || response.is_held()))
+        (is_next && (response.buffered() < WINDOW || response.is_held()))
             || (self.sessions[exchange.session].held < CLIENT_BUFFER
                 && (!exchange.wanted || self.holds_others_up(id)))
     }

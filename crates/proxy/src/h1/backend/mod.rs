@@ -72,6 +72,17 @@ impl ResponseReader {
         Ok((response.len, Arrival::Head(head)))
     }
 
+    /// See [`BodyDecoder::opaque`].
+    pub(crate) fn opaque(&self) -> Option<u64> {
+        self.body.as_ref()?.opaque()
+    }
+
+    pub(crate) fn skip(&mut self, count: usize) {
+        if let Some(body) = &mut self.body {
+            body.skip(count);
+        }
+    }
+
     pub(crate) fn is_in_body(&self) -> bool {
         self.body.is_some()
     }

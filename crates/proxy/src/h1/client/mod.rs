@@ -4,11 +4,13 @@ mod deadlines;
 mod partial_head;
 mod replies;
 mod requests;
+mod splicing;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
 use partial_head::PartialHead;
+pub(crate) use splicing::Outlet;
 use throughline_parser::Version;
 
 use super::Encoding;
@@ -39,6 +41,8 @@ pub(crate) struct Client {
     unframed: bool,
     /// The last response is not whole.
     cut: bool,
+    /// A link is waiting for the output to be empty.
+    dams_link: bool,
     /// When a response last advanced, or else when the connection began.
     progress_at: Instant,
 }
@@ -100,6 +104,7 @@ impl Conversation for Client {
         self.output.consume(count);
         self.progress_at = engine.now();
         engine.note_reading(self.session);
+        self.undam_link(engine);
     }
 
     fn poll_parting(
@@ -142,6 +147,7 @@ impl Client {
             fresh: true,
             unframed: false,
             cut: false,
+            dams_link: false,
             progress_at: engine.now(),
         };
         if let Some(refusal) = refusal {

@@ -28,8 +28,7 @@ impl Client {
                     freed |= head.body == BodyLength::Tunnel;
                     self.write_head(head, house);
                 }
-                Part::Data(data) if turn.encoding == Encoding::Plain => self.output.append(data),
-                Part::Data(data) => turn.encoding.write(&data, self.output.tail()),
+                Part::Data(data) => turn.encoding.append(data, &mut self.output),
                 Part::Shared(data) if turn.encoding == Encoding::Plain => self.output.share(data),
                 Part::Shared(data) => turn.encoding.write(&data, self.output.tail()),
                 Part::End(trailers) => {

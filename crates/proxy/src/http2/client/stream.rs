@@ -242,7 +242,7 @@ impl Stream {
                     let stream = self.responder.send_response(to_response(&head.lines), is_all)?;
                     self.outlet = Some(Outlet::new(stream, is_all));
                 }
-                Some(Part::Data(data)) => self.load_data(Bytes::copy_from_slice(&data), engine),
+                Some(Part::Data(data)) => self.load_data(Bytes::from_owner(data), engine),
                 Some(Part::Shared(data)) => self.load_data(data, engine),
                 Some(Part::End(trailers)) => self.load(Bytes::new(), Some(trailers)),
             }

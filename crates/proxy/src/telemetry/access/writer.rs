@@ -89,9 +89,10 @@ impl Queue {
             tally: Arc::clone(tally),
         });
         let queue = Self { destination: destination.clone(), batches, desk: Arc::clone(&desk) };
-        thread::Builder::new()
-            .name("access-log".into())
-            .spawn(move || desk.work(Writer::for_file(file), &arrivals))?;
+        thread::Builder::new().name("access-log".into()).spawn(move || {
+            crate::net::block_sigpipe();
+            desk.work(Writer::for_file(file), &arrivals)
+        })?;
         Ok(Arc::new(queue))
     }
 

@@ -25,6 +25,11 @@ pub(super) fn workers(snapshot: &Snapshot, page: &mut Page<'_>) -> fmt::Result {
         "Requests that the worker has begun.",
         labels().zip(workers().map(|stats| stats.requests.get())),
     )?;
+    page.counters(
+        "throughline_worker_spliced_bytes",
+        "Bytes of bodies and tunnels that the worker has passed on without copying them.",
+        labels().zip(workers().map(|stats| stats.spliced.get())),
+    )?;
     page.gauges(
         "throughline_worker_client_connections",
         "The worker's open client connections.",
