@@ -2,6 +2,7 @@
 //!
 //! This library is what the `throughline` program runs: load a [`Config`], and start a [`Proxy`].
 
+mod cache;
 mod cli;
 mod config;
 mod control;

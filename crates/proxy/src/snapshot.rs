@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use crate::cache::Cache;
 use crate::config::{self, Config, Protocol, ServerAddress};
 use crate::engine::Quota;
 use crate::filter::Ledger;
@@ -28,6 +29,7 @@ pub(crate) struct Snapshot {
     pub(crate) ledger: Ledger,
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) cache: Arc<Cache>,
 }
 
 pub(crate) struct UpstreamState {
@@ -107,6 +109,7 @@ impl Snapshot {
             ledger: Ledger::new(workers, Instant::now()),
             lifecycle: Arc::new(Lifecycle::new(workers)),
             telemetry: Arc::new(Telemetry::new(workers)),
+            cache: Arc::default(),
         };
         blank.next(config, findings)
     }
@@ -128,6 +131,7 @@ impl Snapshot {
             ledger: self.ledger.fitted_to(&config, Instant::now()),
             lifecycle: Arc::clone(&self.lifecycle),
             telemetry: Arc::clone(&self.telemetry),
+            cache: Arc::clone(&self.cache),
             config,
         }
     }

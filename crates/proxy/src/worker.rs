@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use containment::Panics;
 
+use crate::cache::{FlightId, Landing};
 use crate::config::Listener;
 use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId, Ticket};
 use crate::front::{Clients, Parting};
@@ -159,6 +160,10 @@ impl<N: Network> Worker<N> {
                 self.engine.handle_end(link, Some(error));
             }
         }
+    }
+
+    pub(crate) fn handle_landing(&mut self, flight: FlightId, landing: Landing) {
+        self.engine.handle_landing(flight, landing);
     }
 
     pub(crate) fn handle_ready(&mut self, peer: Peer) {

@@ -74,6 +74,16 @@ pub(super) enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// Remove responses from the cache of a running proxy
+    Purge {
+        /// As clients ask for it; a path alone stands for that path on every host
+        url: String,
+        /// Remove all whose URL begins with it
+        #[arg(long)]
+        prefix: bool,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell to write it for

@@ -17,6 +17,7 @@ use arguments::{Arguments, Command};
 use remote::Remote;
 
 use crate::Proxy;
+use crate::cache::Purge;
 use crate::daemon::{self, Failure, Request};
 
 /// The `throughline` program. It is no part of the library's interface.
@@ -57,6 +58,10 @@ fn run(Arguments { command, source, control }: Arguments) -> Result<(), Failure>
         }
         Command::Undrain { server, target } => remote(target)?
             .order(&Request::Undrain { server: server.server, upstream: server.upstream }),
+        Command::Purge { url, prefix, target } => {
+            Purge::new(&url, prefix).map_err(Failure::Usage)?;
+            remote(target)?.order(&Request::Purge { url, prefix })
+        }
         Command::Demo if source.is_given() => {
             Err(Failure::Usage("demo takes no --config, --listen or --to".into()))
         }

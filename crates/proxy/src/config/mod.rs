@@ -8,6 +8,7 @@ mod address;
 mod alphabets;
 mod answers;
 mod balance;
+mod cache;
 mod conditions;
 mod edits;
 mod error;
@@ -35,6 +36,7 @@ use std::path::Path;
 
 use tracing::level_filters::LevelFilter;
 
+pub(crate) use cache::CacheLimits;
 pub use error::ConfigError;
 pub use model::Config;
 pub(crate) use model::*;
@@ -86,12 +88,17 @@ impl Config {
         self.log.level
     }
 
+    /// The bounds of the cache, if any route uses it.
+    pub(crate) fn cache_in_use(&self) -> Option<CacheLimits> {
+        self.routes.iter().any(|route| route.cache).then_some(self.cache)
+    }
+
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let document = source.document()?;
         keys!(Setting::root(source, &document) =>
-            runtime, admin, log, listener, limits, access, alphabets, upstream, route, error_pages;
-            unsupported cache
-        );
+                   runtime, admin, log, listener, limits, access, alphabets, upstream, route, error_pages,
+        cache
+               );
         let runtime = process::runtime(&runtime)?;
         let log = process::log(&log)?;
         let listeners = listener::listeners(&listener)?;
@@ -116,6 +123,7 @@ impl Config {
             filtering,
             upstreams,
             routes,
+            cache: cache::limits(&cache)?,
             router,
             presentation,
         })

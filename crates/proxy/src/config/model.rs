@@ -34,6 +34,7 @@ pub struct Config {
     pub(crate) upstreams: Vec<Upstream>,
     /// Never empty; in the order of the file.
     pub(crate) routes: Vec<Route>,
+    pub(crate) cache: super::CacheLimits,
     pub(crate) router: Router,
     /// For the responses to requests that have no route.
     pub(crate) presentation: Option<Arc<Presentation>>,
@@ -301,6 +302,7 @@ pub(crate) struct Route {
     pub(crate) filter: Option<Arc<Policy>>,
     /// `u64::MAX` is unlimited.
     pub(crate) max_body: u64,
+    pub(crate) cache: bool,
 }
 
 /// A test of the normalised host: lower case, with neither port nor final dot.

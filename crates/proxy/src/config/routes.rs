@@ -85,9 +85,6 @@ impl<'a> Reader<'a> {
             max_body, forward_timeout, stream_timeout, request_buffer,
             access, alphabets, per_client
         );
-        if cache.or(false, Setting::boolean)? {
-            return Err(cache.unsupported("caching"));
-        }
         let name = name.or(String::new(), |s| self.name(s))?;
         let path = conditions::path(&prefix, &exact, &regex)?;
         let mut conditions = Conditions {
@@ -135,6 +132,7 @@ impl<'a> Reader<'a> {
             conditions,
             filter: filter::of_route([access, alphabets, per_client], self.parser)?,
             action,
+            cache: cache.or(false, Setting::boolean)?,
             presentation: self.own_presentation(&response_headers, &error_pages)?,
             max_body: max_body.or(self.max_body, body_limit)?,
         })

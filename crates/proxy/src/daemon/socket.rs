@@ -20,7 +20,7 @@ use crate::net::{Mailbox, SocketFile};
 use crate::snapshot::Snapshot;
 
 const CONNECTIONS: usize = 16;
-const LONGEST_REQUEST: u64 = 4096;
+const LONGEST_REQUEST: u64 = 64 * 1024;
 /// How long a caller may take to say what it wants, and to read a status.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -34,6 +34,7 @@ pub(crate) enum Request {
     Drain { server: String, upstream: Option<String>, force: bool },
     Undrain { server: String, upstream: Option<String> },
     InFlight { server: String, upstream: Option<String> },
+    Purge { url: String, prefix: bool },
 }
 
 #[derive(Serialize, Deserialize)]

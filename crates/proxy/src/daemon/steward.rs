@@ -13,6 +13,7 @@ use super::notify::{Notifier, Watchdog};
 use super::socket::{Caller, ControlSocket, Reply, Request};
 use super::upgrade::Successor;
 use super::{Origin, SERVING};
+use crate::cache::Purge;
 use crate::proxy::Selection;
 use crate::{Config, Proxy};
 
@@ -102,6 +103,7 @@ impl Steward {
             Request::InFlight { server, upstream } => {
                 self.describe(Selection::new(server, upstream.as_deref()), None)
             }
+            Request::Purge { url, prefix } => self.purge(url, *prefix),
             Request::Status => Err("a status is no errand".into()),
         }
     }
@@ -111,6 +113,16 @@ impl Steward {
         let text = change.map(|change| format!("{change} {selection} in {}", upstreams.join(", ")));
         let text = text.inspect(|text| info!("{text}")).unwrap_or_default();
         Ok(Reply { in_flight, ..Reply::done(text) })
+    }
+
+    fn purge(&self, url: &str, is_prefix: bool) -> Result<Reply, String> {
+        let (purge, snapshot) = (Purge::new(url, is_prefix)?, self.proxy.snapshot());
+        if snapshot.config.cache_in_use().is_none() {
+            return Err("there is nothing to purge: no route has `cache = true`".into());
+        }
+        let count = snapshot.cache.purge(&purge);
+        info!(url, prefix = is_prefix, count, "purged the cache");
+        Ok(Reply::done(format!("purged {count} response{}", if count == 1 { "" } else { "s" })))
     }
 
     fn reload(&mut self) -> Result<Reply, String> {

@@ -28,8 +28,8 @@ use std::time::{Duration, Instant};
 
 use throughline_parser::Rules;
 
+use exchange::{CacheDesk, Journal, Notes};
 pub(crate) use exchange::{Demand, Exchange, ExchangeId};
-use exchange::{Journal, Notes};
 pub(crate) use link::{Link, LinkId, Passage};
 use plan::Plan;
 use pool::Pool;
@@ -56,6 +56,7 @@ pub(crate) struct Engine {
     plan: Plan,
     stats: Own<WorkerStats>,
     journal: Journal,
+    desk: CacheDesk,
     screening: Option<Box<Screening>>,
 
     sessions: Slab<Session>,
@@ -114,6 +115,7 @@ impl Engine {
             plan: Plan::new(worker, snapshot, &mut upstreams),
             stats: snapshot.workers.own(worker),
             journal: Journal::default(),
+            desk: CacheDesk::new(&snapshot.cache),
             screening: None,
             sessions: Slab::default(),
             exchanges: Slab::default(),
@@ -193,6 +195,7 @@ impl Engine {
     /// Whether there are sessions to wake, queues to serve or commands to carry out.
     pub(crate) fn has_work(&self) -> bool {
         !(self.woken.is_empty() && self.restless.is_empty() && self.commands.is_empty())
+            || self.desk.has_work()
     }
 
     fn next_serial(&mut self) -> u64 {

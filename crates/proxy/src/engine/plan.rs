@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
+use super::exchange::CacheTerms;
 use super::split::{Outlets, Split};
 use super::upstream::{Upstream, UpstreamId};
 use crate::config::{self, Config};
@@ -22,6 +23,8 @@ pub(super) struct Plan {
     pub(super) unrouted: Rc<Terms>,
     /// In the order of the configuration's upstreams.
     upstreams: Vec<UpstreamId>,
+    /// Whether any route does.
+    pub(super) caches: bool,
 }
 
 /// The settings that an exchange begins with, and keeps whatever is reloaded meanwhile.
@@ -41,6 +44,7 @@ pub(super) struct Terms {
     pub(super) request_buffer: usize,
     pub(super) forward_timeout: Duration,
     pub(super) stream_timeout: Duration,
+    pub(super) cache: Option<CacheTerms>,
     pub(super) stats: Own<RouteStats>,
     /// Keeps the upstream's servers in use even if a later configuration drops the upstream.
     _lease: Option<Rc<()>>,
@@ -71,6 +75,7 @@ impl Plan {
             rewrite: None,
             edits_digest: 0,
             presentation: config.presentation.clone(),
+            cache: None,
             max_body: 0,
             request_buffer: 0,
             forward_timeout: Duration::ZERO,
@@ -86,11 +91,13 @@ impl Plan {
             max_body: route.max_body,
             ..unrouted(stats.next().expect("counters for each outlet"))
         };
-        let towards = |branch: &Branch, terms: Terms| {
+        let towards = |route: &config::Route, branch: &Branch, terms: Terms| {
             let upstream = upstreams[branch.upstream];
+            let name = &known[upstream].settings.name;
             Rc::new(Terms {
                 upstream,
                 settings: Rc::clone(&known[upstream].settings),
+                cache: route.cache.then(|| CacheTerms::new(name, terms.edits_digest, &config)),
                 request_buffer: branch.request_buffer,
                 forward_timeout: branch.forward_timeout,
                 stream_timeout: branch.stream_timeout,
@@ -106,6 +113,7 @@ impl Plan {
                 let edits_digest = rewrite.as_ref().map_or(0, |it| it.edits_digest(&route.name));
                 let mut terms = |branch| {
                     towards(
+                        route,
                         branch,
                         Terms { rewrite: rewrite.clone(), edits_digest, ..routed(route) },
                     )
@@ -123,6 +131,7 @@ impl Plan {
             routes: config.routes.iter().map(outlets).collect(),
             unrouted: Rc::new(unrouted(&snapshot.unrouted)),
             upstreams,
+            caches: config.cache_in_use().is_some(),
             config,
         }
     }

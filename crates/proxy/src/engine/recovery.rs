@@ -56,7 +56,8 @@ impl Engine {
 
     /// Overwrites what an earlier engine of this worker left in the shared gauges and quotas.
     pub(crate) fn publish_afresh(&self) {
-        self.stats.clients.set(self.sessions.len());
+        self.stats.cache_waiters.set(0);
+        self.stats.clients.set(self.session_count());
         for (_, upstream) in self.upstreams.iter() {
             upstream.stats.queued.set(upstream.queued);
         }

@@ -41,6 +41,22 @@ struct AddressText {
 }
 
 impl Session {
+    fn new(peer: IpAddr, listener: Rc<Listener>, now: Instant) -> Self {
+        Self {
+            peer,
+            peer_text: AddressText::new(peer),
+            trusted: listener.trusts(peer),
+            is_secure: listener.tls.is_some(),
+            subject: None,
+            listener,
+            held: 0,
+            front: None,
+            read_at: now,
+            private_links: Vec::new(),
+            woken: false,
+        }
+    }
+
     pub(super) fn peer_text(&self) -> &[u8] {
         &self.peer_text.bytes[..self.peer_text.len.into()]
     }
@@ -64,22 +80,17 @@ impl AddressText {
 impl Engine {
     pub(crate) fn open_session(&mut self, peer: IpAddr, listener: Rc<Listener>) -> SessionId {
         let peer = peer.to_canonical();
-        let session = self.sessions.insert(Session {
-            peer,
-            peer_text: AddressText::new(peer),
-            trusted: listener.trusts(peer),
-            is_secure: listener.tls.is_some(),
-            subject: None,
-            listener,
-            held: 0,
-            front: None,
-            read_at: self.now,
-            private_links: Vec::new(),
-            woken: false,
-        });
-        self.stats.clients.set(self.sessions.len());
+        let session = self.sessions.insert(Session::new(peer, listener, self.now));
+        self.stats.clients.set(self.session_count());
         self.stats.accepted.add(1);
         session
+    }
+
+    /// Opens the session of exchanges that have no client. It lasts, and is never woken.
+    pub(super) fn open_own_session(&mut self, like: SessionId) -> SessionId {
+        let Session { peer, listener, .. } = &self.sessions[like];
+        let session = Session::new(*peer, Rc::clone(listener), self.now);
+        self.sessions.insert(Session { woken: true, ..session })
     }
 
     /// Has the session's requests carry the subject of its client's certificate.
@@ -105,7 +116,7 @@ impl Engine {
         let Some(session) = self.sessions.remove(id) else {
             return;
         };
-        self.stats.clients.set(self.sessions.len());
+        self.stats.clients.set(self.session_count());
         self.return_ticket(id);
         for (_, link) in session.private_links {
             self.close_link(link, Resend::NeighbourFailed);
@@ -113,7 +124,7 @@ impl Engine {
     }
 
     pub(crate) fn session_count(&self) -> usize {
-        self.sessions.len()
+        self.sessions.len() - usize::from(self.desk.session.is_some())
     }
 
     /// Tells the engine that the client has taken some bytes: it may be slow, but has not stopped.

@@ -211,6 +211,32 @@ impl Response {
         &mut self.trailers
     }
 
+    /// The head, for as long as it is there for the client's side to take.
+    pub(crate) fn head(&self) -> Option<&ResponseHead> {
+        self.head.as_ref().filter(|_| !self.is_held())
+    }
+
+    /// What has been pushed and not yet taken.
+    pub(crate) fn unread(&self) -> &[u8] {
+        match &self.body {
+            Body::Own(body) => body,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn forget_unread(&mut self) {
+        self.body = Body::default();
+    }
+
+    /// The trailer lines, once the body is whole.
+    pub(crate) fn ending(&self) -> Option<&[u8]> {
+        (self.progress == Progress::Whole).then_some(&self.trailers)
+    }
+
+    pub(crate) fn is_cut(&self) -> bool {
+        self.progress == Progress::Cut
+    }
+
     pub(crate) fn is_awaited(&self) -> bool {
         self.progress == Progress::Awaited
     }

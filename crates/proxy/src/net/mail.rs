@@ -10,6 +10,7 @@ use super::Post;
 use super::bell::{Bell, Ring};
 use super::sockets::Stream;
 use super::steering::Doorstep;
+use crate::cache::{FlightId, Landing};
 use crate::engine::{Handover, PoolView};
 use crate::snapshot::Snapshot;
 
@@ -20,6 +21,8 @@ pub(crate) enum Letter {
     /// Answer, to show that the worker runs and has read its earlier letters.
     RollCall(mpsc::Sender<()>),
     Handover(Box<Handover>, Option<Stream>),
+    /// A fetch that requests of this worker wait for is over.
+    Landed(FlightId, Landing),
     /// Say how the servers look from here. The permit bounds how many of these can wait.
     Survey(oneshot::Sender<Vec<PoolView>>, OwnedSemaphorePermit),
     /// Accept no more, and end when the last client has left, or at this time.

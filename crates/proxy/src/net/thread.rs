@@ -212,6 +212,7 @@ impl EventLoop {
                 Letter::Handover(handover, socket) => {
                     self.worker.handle_handover(*handover, socket)
                 }
+                Letter::Landed(flight, landing) => self.worker.handle_landing(flight, landing),
                 Letter::Survey(reply, _place) => {
                     if !reply.is_closed() {
                         // The asker may still give up first.

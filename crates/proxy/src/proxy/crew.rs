@@ -29,6 +29,13 @@ impl Crew {
             telemetry: Arc::clone(&snapshot.telemetry),
             threads: Vec::new(),
         };
+        // Letters hold snapshots, and those the cache.
+        let mailboxes = Arc::downgrade(&crew.mailboxes);
+        snapshot.cache.set_herald(move |worker, flight, landing| {
+            if let Some(mailboxes) = mailboxes.upgrade() {
+                mailboxes[worker].post(Letter::Landed(flight, landing));
+            }
+        });
         for (index, &cpu) in cpus.iter().enumerate() {
             let worker = WorkerThread {
                 index,

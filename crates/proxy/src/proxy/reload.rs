@@ -59,6 +59,9 @@ impl Proxy {
         }
         self.crew.capacity.set_limit(client_limit(&self.config));
         self.snapshot().telemetry.access_log.switch_to(change.access_log);
+        let (size, max_object) =
+            self.config.cache_in_use().map_or((0, 0), |limits| (limits.size, limits.max_object));
+        self.snapshot().cache.resize(size, max_object);
         self.control.publish(&self.config, &self.drained);
         self.forget_departed_servers();
 

@@ -4,6 +4,7 @@ use super::Departure;
 use super::cell::Cell;
 use super::handshakes::HandshakeStats;
 use super::histogram::{Durations, FineDurations};
+use crate::cache::Outcome;
 use crate::message::Refusal;
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub(crate) struct WorkerStats {
     pub(crate) refusals: [Cell; Refusal::REASONS.len()],
     pub(crate) departures: [Cell; Departure::ALL.len()],
     pub(crate) handshakes: HandshakeStats,
+    pub(crate) cache_waiters: Cell,
     pub(crate) steering: SteeringStats,
 }
 
@@ -44,6 +46,7 @@ pub(crate) struct RouteStats {
     pub(crate) received: Cell,
     pub(crate) sent: Cell,
     pub(crate) durations: Durations,
+    pub(crate) cache: [Cell; Outcome::ALL.len()],
 }
 
 /// Final responses, from 1xx (a switch of protocols) to 5xx.

@@ -6,6 +6,7 @@ mod demo;
 mod http;
 mod install;
 mod program;
+mod purge;
 mod serve;
 mod shipped;
 mod steering;

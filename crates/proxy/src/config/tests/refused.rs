@@ -65,10 +65,13 @@ fn steering_by_cpu_is_refused_for_workers_that_are_never_pinned() {
 }
 
 #[test]
-fn a_feature_that_is_not_built_is_never_ignored() {
-    for text in ["[[route]]\ncache = true", "[cache]\nsize = '1MiB'"] {
-        assert!(error(&file(text)).contains("is not supported by this version"), "{text}");
-    }
+fn a_cache_that_could_not_work_is_refused() {
+    assert_refused(
+        file,
+        "[cache] | size = '1KiB' => cache.size: expected
+        [cache] | size = '1MiB' | max_object = '2MiB' => at most `size` (1MiB)
+        [[route]] | cache = 'yes' => expected true or false",
+    );
 }
 
 #[test]

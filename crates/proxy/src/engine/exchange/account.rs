@@ -144,7 +144,7 @@ impl Engine {
         match exchange.place {
             _ if request.is_tunnel() => Phase::Tunnel,
             _ if !response.is_awaited() => Phase::Response,
-            Place::Queued(_) => Phase::Queue,
+            Place::Following | Place::Queued(_) => Phase::Queue,
             Place::On(link) if self.is_connecting(link) => Phase::Connect,
             _ if !request.is_complete() && !request.awaits_continue => Phase::Request,
             Place::On(_) => Phase::Wait,

@@ -15,11 +15,14 @@ impl Engine {
         if !self.exchanges.get(id)?.wanted {
             self.want(id);
         }
+        if self.exchanges[id].caching.is_some() {
+            self.prepare_part(id);
+        }
         if self.exchanges[id].terms.presentation.is_some() {
             self.present(id);
         }
         let exchange = &mut self.exchanges[id];
-        let part = exchange.response.take_part()?;
+        let part = exchange.take_part()?;
         let place = exchange.place;
         match &part {
             Part::Head(head) => {
@@ -55,6 +58,9 @@ impl Engine {
     pub(crate) fn abandon(&mut self, id: ExchangeId, departure: Departure) {
         if self.exchanges.get(id).is_some() {
             self.account_for_departure(id, departure);
+            if self.outlives_client(id, departure) {
+                return;
+            }
             self.withdraw(id);
             self.account_for_end(id, false);
             self.notes.remove(id);
@@ -71,6 +77,9 @@ impl Engine {
     pub(super) fn answer_instead(&mut self, id: ExchangeId, refusal: Refusal) {
         self.withdraw(id);
         let exchange = &mut self.exchanges[id];
+        if let Some(caching) = &mut exchange.caching {
+            caching.note_refusal(&exchange.response);
+        }
         exchange.response.refuse(refusal, exchange.request.method == Method::Head);
         exchange.request.drop_body();
         let verdict = refusal.verdict();
@@ -92,7 +101,11 @@ impl Engine {
     #[inline]
     pub(in crate::engine) fn response_grew(&mut self, id: ExchangeId) {
         self.count_held(id);
-        self.wake(self.exchanges[id].session);
+        let exchange = &self.exchanges[id];
+        if exchange.caching.is_some() {
+            self.desk.stir(id);
+        }
+        self.wake(exchange.session);
     }
 
     #[inline]
@@ -111,7 +124,7 @@ impl Engine {
         match exchange.place {
             Place::Pending => self.submit_if_ready(id),
             Place::On(link) => self.resume_reading(link),
-            Place::Queued(_) | Place::Done => {}
+            Place::Following | Place::Queued(_) | Place::Done => {}
         }
     }
 
@@ -123,13 +136,14 @@ impl Engine {
                 self.dequeue(id);
             }
             Place::On(link) => self.note_orphan(link),
+            Place::Following => self.stop_following(id),
             Place::Pending | Place::Done => {}
         }
         self.exchanges[id].place = Place::Done;
     }
 
     #[inline]
-    fn remove_exchange(&mut self, id: ExchangeId) {
+    pub(super) fn remove_exchange(&mut self, id: ExchangeId) {
         if let Some(exchange) = self.exchanges.remove(id) {
             self.sessions[exchange.session].held -= exchange.counted;
         }

@@ -63,6 +63,8 @@ impl Engine {
         if hops_left(head) == Some(0) {
             answer_as_last_hop(head, &mut exchange.response);
             self.conclude(id);
+        } else if self.plan.caches {
+            self.consult_cache(id, head);
         } else {
             self.submit_if_ready(id);
         }
@@ -236,7 +238,7 @@ impl Engine {
     }
 
     #[inline]
-    fn open_exchange(
+    pub(super) fn open_exchange(
         &mut self,
         session: SessionId,
         terms: Rc<Terms>,
@@ -252,6 +254,7 @@ impl Engine {
             response: Response::default(),
             place: Place::Pending,
             affinity: Affinity::None,
+            caching: None,
             wanted: false,
             waits_its_turn: false,
             taken_at: self.now,
@@ -274,7 +277,7 @@ impl Engine {
         match exchange.place {
             Place::Pending => self.submit_if_ready(id),
             Place::On(link) => self.ask_to_write(link),
-            Place::Queued(_) | Place::Done => {}
+            Place::Following | Place::Queued(_) | Place::Done => {}
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod account;
 mod action;
+mod caching;
 mod client;
 mod delivery;
 mod forward;
@@ -15,6 +16,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 pub(super) use account::Journal;
+use caching::Caching;
+pub(super) use caching::{CacheDesk, CacheTerms};
 use client::caller;
 pub(super) use client::client_address;
 pub(crate) use intake::Demand;
@@ -40,6 +43,8 @@ pub(crate) struct Exchange {
     pub(super) response: Response,
     pub(super) place: Place,
     pub(super) affinity: Affinity,
+    /// Present while the cache has something to do with the response.
+    pub(super) caching: Option<Box<Caching>>,
     /// The client side has asked for the response: all responses before it have gone.
     pub(super) wanted: bool,
     /// It may not be sent before it is wanted.
@@ -66,6 +71,8 @@ pub(crate) struct Exchange {
 pub(super) enum Place {
     /// Waiting for its turn, or for the start of its body.
     Pending,
+    /// Waiting for the cache to be filled by another request.
+    Following,
     /// Waiting for a connection: to this server, or to any.
     Queued(Option<PoolId>),
     On(LinkId),

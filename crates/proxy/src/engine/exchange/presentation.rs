@@ -95,6 +95,8 @@ impl Engine {
         // What is still to come of the backend's body is read and dropped.
         self.withdraw(id);
         let exchange = &mut self.exchanges[id];
+        // The cache must not take the end of the page for the end of that body.
+        exchange.caching = None;
         let response = &mut exchange.response;
         let mut lines = response.next_head().map(|head| head.lines.take()).unwrap_or_default();
         let content = page.body(facts);

@@ -107,6 +107,9 @@ impl Engine {
     pub(in crate::engine) fn review_exchange(&mut self, id: ExchangeId) {
         let is_dammed = self.is_upload_dammed(&self.exchanges[id]);
         let exchange = &mut self.exchanges[id];
+        if exchange.caching.is_some() {
+            self.desk.stir(id);
+        }
         if matches!(exchange.place, Place::Pending | Place::Done) || !exchange.response.is_awaited()
         {
             return;

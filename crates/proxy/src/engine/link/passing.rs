@@ -39,6 +39,9 @@ impl Engine {
         let Some(exchange) = occupant(&mut self.exchanges, to, link) else {
             return false;
         };
+        if let Some(caching) = &mut exchange.caching {
+            caching.note_head(sent_at, head.lines.len(), self.links[link].reader.ends_by_close());
+        }
         if exchange.affinity != Affinity::Server(from) {
             pool.push_cookie(&mut head.lines);
         }

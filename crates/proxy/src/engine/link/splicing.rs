@@ -24,8 +24,9 @@ impl Engine {
     pub(crate) fn download(&self, id: LinkId) -> Option<Passage> {
         let link = self.links.get(id).filter(|link| link.lead.flow != Flow::Trickle)?;
         let most = link.reader.opaque().filter(|_| link.input.is_empty())?;
-        let (passage, Exchange { response, .. }) = self.passage(id, most)?;
-        (response.is_committed() && response.buffered() == 0).then_some(passage)
+        let (passage, Exchange { response, caching, .. }) = self.passage(id, most)?;
+        (response.is_committed() && response.buffered() == 0 && caching.is_none())
+            .then_some(passage)
     }
 
     pub(crate) fn dam_download(&mut self, id: LinkId) {

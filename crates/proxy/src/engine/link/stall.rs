@@ -169,7 +169,9 @@ impl Engine {
             return true;
         };
         let response = &exchange.response;
-        let is_next = exchange.wanted && self.links[id].lead.flow != Flow::Dammed;
+        // Any client may be waiting for one that fills the cache.
+        let is_next =
+            (exchange.wanted && self.links[id].lead.flow != Flow::Dammed) || exchange.feeds_cache();
         // The response that a client needs next can always advance, whatever else is held for it.
         (is_next && (response.buffered() < WINDOW || response.is_held()))
             || (self.sessions[exchange.session].held < CLIENT_BUFFER

@@ -26,6 +26,7 @@ struct Round {
 impl Engine {
     /// Gives connections to as many waiting exchanges as can have one.
     pub(crate) fn dispatch(&mut self) {
+        self.tend_cache();
         while let Some(id) = self.restless.pop() {
             self.serve(id);
             self.upstreams[id].restless = false;

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use crate::cache::Outcome;
 use crate::message::{Buffer, RequestHead, Version};
 use crate::telemetry::{Failure, Resend};
 
@@ -22,6 +23,7 @@ pub(crate) struct Entry {
     /// Of the final response, once that has gone to the client.
     pub(crate) status: Option<u16>,
     pub(crate) sent: u64,
+    pub(crate) cache: Option<Outcome>,
     /// All the time spent waiting for a connection, if it ever did.
     pub(crate) queued: Option<Duration>,
     /// The last one.

@@ -79,6 +79,9 @@ impl<const JSON: bool> Line<'_, JSON> {
             self.name("route").quoted(route.as_bytes());
             self.text("upstream", Some(upstream.as_bytes()).filter(|name| !name.is_empty()));
         }
+        if let Some(outcome) = entry.cache {
+            self.name("cache").word(outcome.label());
+        }
         let attempt = entry.attempt.as_ref();
         self.text("server", attempt.map(|attempt| attempt.server.as_bytes()));
         self.name("received").number(ending.received);

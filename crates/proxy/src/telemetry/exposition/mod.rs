@@ -1,6 +1,7 @@
 //! The counts of all workers in the text format that Prometheus scrapes.
 
 mod backends;
+mod cache;
 mod clients;
 mod filter;
 mod page;
@@ -37,6 +38,7 @@ impl Collector for Scrape {
         clients::routes(snapshot, page)?;
         clients::connections(snapshot, page)?;
         filter::filter(snapshot, page)?;
+        cache::cache(snapshot, page)?;
         backends::upstreams(snapshot, page)?;
         backends::health(snapshot, page)?;
         backends::traffic(snapshot, page)?;

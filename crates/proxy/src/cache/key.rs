@@ -1,0 +1,118 @@
+//! What a stored response is filed under.
+
+use throughline_parser::tokens;
+
+use super::lines::{Line, fields, members};
+use super::policy::Ask;
+use crate::message::reads_as;
+use crate::route::Scheme;
+use crate::route::normal::host_name;
+
+/// A URL, and then a facet.
+///
+/// The URL is the client's, without scheme or port. It is what a purge or an unsafe request names.
+/// The facet is all else that the backend is told about which resource is meant, byte for byte.
+#[derive(Clone, Default)]
+pub(crate) struct Key {
+    bytes: Vec<u8>,
+    url_len: usize,
+}
+
+impl Key {
+    /// Begins anew with the URL of a request.
+    #[inline]
+    pub(crate) fn locate(&mut self, host: &[u8], target: &[u8]) {
+        self.bytes.clear();
+        push_url(host, target, &mut self.bytes);
+        self.url_len = self.bytes.len();
+    }
+
+    /// Adds the facet, in the one pass that also reads the `forwarded` head. `scope` stands for the
+    /// upstream and for what the route does to requests; `host` is as the client spelt it.
+    #[inline]
+    pub(crate) fn complete<'a>(
+        &mut self,
+        scope: &[u8],
+        scheme: Scheme,
+        host: &[u8],
+        forwarded: &'a [u8],
+    ) -> Ask<'a> {
+        self.push(&[
+            scope,
+            if scheme == Scheme::Https { b"\nhttps://" } else { b"\nhttp://" },
+            host,
+            b"\n",
+        ]);
+        let ask = Ask::scan(forwarded, |line| self.push_field(line));
+        if ask.target != path_of(self.url()) {
+            self.push(&[b"\n", ask.target]);
+        }
+        ask
+    }
+
+    #[inline]
+    pub(crate) fn url(&self) -> &[u8] {
+        &self.bytes[..self.url_len]
+    }
+
+    #[inline]
+    pub(super) fn facet(&self) -> &[u8] {
+        &self.bytes[self.url_len..]
+    }
+
+    #[inline]
+    fn push_field(&mut self, line: Line<'_>) {
+        if !line.is("forwarded") {
+            return self.bytes.extend_from_slice(line.whole);
+        }
+        let names_a_peer = |pair: &[u8]| {
+            let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
+            name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by")
+        };
+        for pair in members(line.value, b",;").filter(|pair| !names_a_peer(pair)) {
+            self.push(&[b"forwarded: ", pair, b"\n"]);
+        }
+    }
+
+    #[inline]
+    fn push(&mut self, pieces: &[&[u8]]) {
+        pieces.iter().for_each(|piece| self.bytes.extend_from_slice(piece));
+    }
+}
+
+#[inline]
+pub(super) fn push_url(host: &[u8], target: &[u8], to: &mut Vec<u8>) {
+    to.extend(host_name(host).iter().map(u8::to_ascii_lowercase));
+    if !target.starts_with(b"/") {
+        to.push(b'/');
+    }
+    to.extend_from_slice(target);
+}
+
+/// The path and query of a key's URL.
+#[inline]
+pub(super) fn path_of(url: &[u8]) -> &[u8] {
+    &url[url.iter().position(|&byte| byte == b'/').unwrap_or_default()..]
+}
+
+/// Writes what a request says in the fields that `vary` lists in lower case (RFC 9111 §4.1).
+pub(super) fn push_selector(vary: &[u8], request: &[u8], to: &mut Vec<u8>) {
+    for name in tokens(vary) {
+        // In these, neither case nor white space means anything.
+        let is_loose = matches!(name, b"accept-encoding" | b"accept-language");
+        for line in fields(request).filter(|line| reads_as(line.name, name)) {
+            // Some backends take `X_Tenant` for `X-Tenant` and some do not, so it is like neither.
+            if !line.name.eq_ignore_ascii_case(name) {
+                to.extend_from_slice(line.name);
+            }
+            if is_loose {
+                let letters = line.value.iter().filter(|byte| !byte.is_ascii_whitespace());
+                to.extend(letters.map(u8::to_ascii_lowercase));
+            } else {
+                to.extend_from_slice(line.value);
+            }
+            to.push(if line.name.eq_ignore_ascii_case(name) { b'\r' } else { 0 });
+        }
+        to.push(b'\n');
+    }
+}

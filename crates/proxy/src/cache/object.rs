@@ -1,0 +1,176 @@
+//! A stored response. It never changes: a 304 makes a new one that has the same body.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::key::{Key, push_selector};
+use super::lines::{Line, fields, split_first};
+use super::policy::{Ask, Fitness, Freshness, Receipt, has_validator, may_store, vary};
+use super::store::Charge;
+use crate::message::{Buffer, reads_as};
+
+/// What an object takes besides its own bytes: its records, its places in the store's tables while
+/// those are half empty, and the allocator's share.
+const OVERHEAD: usize = 768;
+/// Written anew for each use.
+const RECKONED: [&str; 2] = ["age", "content-length"];
+/// For the one client who asked, or for the one hop (RFC 9111 §3.1).
+const PERSONAL: [&str; 6] = [
+    "set-cookie",
+    "set-cookie2",
+    "authentication-info",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+];
+/// These describe the stored bytes, which a 304 leaves as they are (RFC 9111 §3.2).
+const OF_THE_BODY: [&str; 4] = ["content-encoding", "content-md5", "content-range", "etag"];
+
+/// All of an object but its body.
+pub(crate) struct Draft {
+    pub(super) status: u16,
+    /// The status line, and the field lines that are the same for every client.
+    pub(super) head: Box<[u8]>,
+    pub(super) freshness: Freshness,
+    pub(super) facet: Box<[u8]>,
+    /// The names of the fields that choose it, and what its request said in them.
+    pub(super) vary: Box<[u8]>,
+    pub(super) selector: Box<[u8]>,
+    /// Whether the rules allow it in the store, and it would be of any use there.
+    pub(crate) is_storable: bool,
+}
+
+pub(crate) struct Object {
+    pub(super) draft: Draft,
+    pub(super) body: Bytes,
+    /// For all but the body, which has its own. Absent if it answers one request and is not stored.
+    pub(super) charge: Option<Charge>,
+    is_refreshing: AtomicBool,
+}
+
+/// The right to refresh an object in the background, which one exchange has at a time.
+pub(crate) struct Refreshing(Arc<Object>);
+
+impl Draft {
+    /// From the head of a response. `id_field` names the request's ID, which a backend may echo.
+    pub(crate) fn new(
+        key: &Key,
+        ask: &Ask<'_>,
+        (status, head): (u16, &[u8]),
+        id_field: Option<&str>,
+        receipt: Receipt,
+    ) -> Self {
+        let freshness = Freshness::of(head, receipt);
+        let vary = vary(head);
+        let is_storable = may_store(ask, status, head)
+            && vary.is_some()
+            && (freshness.is_ever_usable() || has_validator(head));
+        let (vary, mut selector) = (vary.unwrap_or_default(), Vec::new());
+        push_selector(&vary, ask.head, &mut selector);
+        let mut shared = split_first(head).0.to_vec();
+        for line in fields(head).filter(|it| !it.is_any(&RECKONED) && !is_personal(it, id_field)) {
+            shared.extend_from_slice(line.whole);
+        }
+        Self {
+            status,
+            head: shared.into(),
+            freshness,
+            facet: key.facet().into(),
+            vary: vary.into(),
+            selector: selector.into(),
+            is_storable,
+        }
+    }
+
+    /// What it counts for in the store, under a URL of this length.
+    pub(super) fn weight(&self, url_len: usize) -> usize {
+        let texts = [&self.head, &self.facet, &self.vary, &self.selector];
+        OVERHEAD + url_len + texts.iter().map(|text| text.len()).sum::<usize>()
+    }
+}
+
+impl Object {
+    pub(crate) fn new(draft: Draft, body: Bytes) -> Self {
+        Self { draft, body, charge: None, is_refreshing: AtomicBool::new(false) }
+    }
+
+    /// The object as the head of a 304 leaves it (RFC 9111 §4.3.4).
+    pub(crate) fn confirmed(
+        &self,
+        key: &Key,
+        ask: &Ask<'_>,
+        update: &[u8],
+        id_field: Option<&str>,
+        receipt: Receipt,
+    ) -> Self {
+        let new: Vec<_> = fields(update).filter(|line| !line.is_any(&OF_THE_BODY)).collect();
+        let is_replaced =
+            |old: &Line<'_>| new.iter().any(|it| it.name.eq_ignore_ascii_case(old.name));
+        let mut head = split_first(self.head()).0.to_vec();
+        for line in fields(self.head()).filter(|old| !is_replaced(old)).chain(new.iter().copied()) {
+            head.extend_from_slice(line.whole);
+        }
+        let draft = Draft::new(key, ask, (self.draft.status, &head), id_field, receipt);
+        Self::new(draft, self.body.clone())
+    }
+
+    pub(crate) fn head(&self) -> &[u8] {
+        &self.draft.head
+    }
+
+    pub(crate) fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    pub(crate) fn is_storable(&self) -> bool {
+        self.draft.is_storable
+    }
+
+    pub(crate) fn has_validator(&self) -> bool {
+        has_validator(self.head())
+    }
+
+    #[inline]
+    pub(crate) fn fitness(&self, ask: &Ask<'_>, now: Instant) -> Fitness {
+        self.draft.freshness.fitness(ask, now)
+    }
+
+    pub(crate) fn covers_failure(&self, ask: &Ask<'_>, now: Instant) -> bool {
+        self.draft.freshness.covers_failure(ask, now)
+    }
+
+    pub(crate) fn is_born_stale(&self) -> bool {
+        self.draft.freshness.is_born_stale()
+    }
+
+    /// `None` if it is being refreshed already. Finding that out takes no lock.
+    pub(crate) fn begin_refresh(self: &Arc<Self>) -> Option<Refreshing> {
+        let flag = &self.is_refreshing;
+        let is_taken = flag.load(Ordering::Relaxed) || flag.swap(true, Ordering::Relaxed);
+        (!is_taken).then(|| Refreshing(Arc::clone(self)))
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.charge.as_ref().map_or(0, Charge::amount) + self.body.len()
+    }
+}
+
+impl Drop for Refreshing {
+    fn drop(&mut self) {
+        self.0.is_refreshing.store(false, Ordering::Relaxed);
+    }
+}
+
+/// The lines of a response's head that no object keeps, and that its own client is still to get.
+pub(crate) fn personal_lines(head: &[u8], id_field: Option<&str>) -> Buffer {
+    let mut lines = Buffer::default();
+    fields(head).filter(|line| is_personal(line, id_field)).for_each(|line| lines.push(line.whole));
+    lines
+}
+
+fn is_personal(line: &Line<'_>, id_field: Option<&str>) -> bool {
+    line.is_any(&PERSONAL) || id_field.is_some_and(|name| reads_as(line.name, name.as_bytes()))
+}

@@ -1,0 +1,178 @@
+//! What a request asks of a cache, read from its head as that is forwarded.
+
+use std::fmt;
+
+use throughline_parser::Method;
+
+use super::directives::Directives;
+use crate::cache::lines::{Line, fields, members, split_first, value, whole_lines};
+use crate::message::{Buffer, is_x_forwarded, reads_as};
+use crate::route::Kind;
+
+/// Fields by which frameworks let a request name another method or resource than its first line does.
+const OVERRIDES: [&str; 5] = [
+    "x-http-method-override",
+    "x-http-method",
+    "x-method-override",
+    "x-original-url",
+    "x-rewrite-url",
+];
+
+#[derive(Default)]
+pub(crate) struct Ask<'a> {
+    pub(in crate::cache) head: &'a [u8],
+    pub(in crate::cache) target: &'a [u8],
+    pub(crate) is_head: bool,
+    pub(in crate::cache) is_authorised: bool,
+    pub(super) has_cookie: bool,
+    pub(super) wishes: Directives,
+    /// It has `If-None-Match` or `If-Modified-Since`.
+    pub(super) is_conditional: bool,
+    pub(super) has_range: bool,
+    has_precondition: bool,
+}
+
+/// What is known of a request besides its fields.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    pub(crate) method: Method,
+    pub(crate) kind: Kind,
+    pub(crate) has_body: bool,
+    pub(crate) has_certificate: bool,
+    /// It, or an earlier request of its client, logs a connection in.
+    pub(crate) binds_connection: bool,
+    pub(crate) wants_websocket: bool,
+}
+
+/// Why a request is neither answered from the cache nor has its response stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bypass {
+    Method,
+    NonIdempotent,
+    Body,
+    Certificate,
+    ConnectionLogin,
+    WebSocket,
+    Precondition,
+    NoStore,
+}
+
+impl<'a> Ask<'a> {
+    pub(crate) fn of(head: &'a [u8]) -> Self {
+        Self::scan(head, |_| {})
+    }
+
+    /// Shows `keyed` each field that has a say in which resource is meant.
+    #[inline]
+    pub(in crate::cache) fn scan(head: &'a [u8], mut keyed: impl FnMut(Line<'a>)) -> Self {
+        let (first, rest) = split_first(head);
+        let start = first.iter().position(|&byte| byte == b' ').map_or(0, |space| space + 1);
+        let target = first[start..].strip_suffix(b" HTTP/1.1\r\n").unwrap_or_default();
+        let mut ask =
+            Self { head, target, is_head: first.starts_with(b"HEAD "), ..Self::default() };
+        let (mut has_directives, mut has_pragma) = (false, false);
+        for whole in whole_lines(rest) {
+            let initial = whole[0].to_ascii_lowercase();
+            if !matches!(initial, b'a' | b'c' | b'f' | b'h' | b'i' | b'p' | b'r' | b'x') {
+                continue;
+            }
+            let line = Line::of(whole);
+            match initial {
+                b'a' => ask.is_authorised |= line.is("authorization"),
+                b'c' if line.is("cache-control") => {
+                    has_directives = true;
+                    ask.wishes.read(line.value);
+                }
+                b'c' => ask.has_cookie |= line.is("cookie"),
+                b'f' | b'h' if line.is("host") || line.is("forwarded") => keyed(line),
+                b'i' => {
+                    ask.is_conditional |= line.is_any(&["if-none-match", "if-modified-since"]);
+                    ask.has_precondition |= line.is_any(&["if-match", "if-unmodified-since"]);
+                }
+                b'p' if line.is("pragma") => {
+                    let mut words = members(line.value, b",");
+                    has_pragma |= words.any(|word| word.eq_ignore_ascii_case(b"no-cache"));
+                }
+                b'p' => ask.is_authorised |= line.is("proxy-authorization"),
+                b'r' => ask.has_range |= line.is("range"),
+                b'x' if is_x_forwarded(line.name) && !line.is("x-forwarded-for") => keyed(line),
+                b'x' if OVERRIDES.iter().any(|name| reads_as(line.name, name.as_bytes())) => {
+                    keyed(line);
+                }
+                _ => {}
+            }
+        }
+        ask.wishes.no_cache |= has_pragma && !has_directives;
+        ask
+    }
+
+    /// Whether it would rather have a 504 than reach the backend.
+    pub(crate) fn is_only_if_cached(&self) -> bool {
+        self.wishes.only_if_cached
+    }
+
+    /// Whether nothing will do that the backend has not confirmed for this very request.
+    pub(crate) fn insists(&self) -> bool {
+        self.wishes.no_cache || self.wishes.max_age == Some(0)
+    }
+
+    /// The same request, asking whether the response with the head `stored` still holds
+    /// (RFC 9111 §4.3.1).
+    pub(crate) fn validating(&self, stored: &[u8]) -> Buffer {
+        let mut head = self.without(&["if-none-match", "if-modified-since"]);
+        for (validator, condition) in
+            [("etag", "If-None-Match: "), ("last-modified", "If-Modified-Since: ")]
+        {
+            if let Some(value) = value(stored, validator) {
+                head.push_all(&[condition.as_bytes(), value, b"\r\n"]);
+            }
+        }
+        head
+    }
+
+    /// A GET for all of the same resource, on no condition.
+    pub(crate) fn for_whole(&self) -> Buffer {
+        self.without(&["if-none-match", "if-modified-since", "if-range", "range"])
+    }
+
+    fn without(&self, names: &[&str]) -> Buffer {
+        let mut head = Buffer::default();
+        head.push_all(&[b"GET ", self.target, b" HTTP/1.1\r\n"]);
+        fields(self.head).filter(|line| !line.is_any(names)).for_each(|line| head.push(line.whole));
+        head
+    }
+}
+
+impl Bypass {
+    /// `None` if the request may use the cache.
+    #[inline]
+    pub(crate) fn of(facts: Facts, ask: &Ask<'_>) -> Option<Self> {
+        Some(match facts {
+            _ if !matches!(facts.method, Method::Get | Method::Head) => Self::Method,
+            _ if facts.kind != Kind::Safe => Self::NonIdempotent,
+            Facts { has_body: true, .. } => Self::Body,
+            Facts { has_certificate: true, .. } => Self::Certificate,
+            Facts { binds_connection: true, .. } => Self::ConnectionLogin,
+            Facts { wants_websocket: true, .. } => Self::WebSocket,
+            // RFC 9111 §4.3.2: these are for the origin to judge.
+            _ if ask.has_precondition => Self::Precondition,
+            _ if ask.wishes.no_store => Self::NoStore,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Bypass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Method => "only GET and HEAD are cached",
+            Self::NonIdempotent => "a non_idempotent rule matches it",
+            Self::Body => "it has a body",
+            Self::Certificate => "its client has a certificate",
+            Self::ConnectionLogin => "it uses NTLM or Negotiate",
+            Self::WebSocket => "it asks for a WebSocket",
+            Self::Precondition => "it has If-Match or If-Unmodified-Since",
+            Self::NoStore => "it says Cache-Control: no-store",
+        })
+    }
+}

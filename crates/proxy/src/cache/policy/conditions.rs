@@ -1,0 +1,84 @@
+//! How much of a stored response a request wants, by its conditions and its range (RFC 9110 §13, §14).
+
+use std::ops::Range;
+
+use super::Ask;
+use super::freshness::http_date;
+use crate::cache::lines::{members, number, value, values};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::cache) enum Portion {
+    Whole,
+    NotModified,
+    Part(Range<usize>),
+    Unsatisfiable,
+}
+
+/// `status` and `head` are those of the stored response, and `length` that of its body.
+#[inline]
+pub(in crate::cache) fn portion(ask: &Ask<'_>, status: u16, head: &[u8], length: usize) -> Portion {
+    if ask.is_conditional && (200..300).contains(&status) && has_it_already(ask.head, head) {
+        Portion::NotModified
+    } else if ask.has_range && status == 200 && !ask.is_head && is_of_same_version(ask.head, head) {
+        single_range(ask.head, length as u64).unwrap_or(Portion::Whole)
+    } else {
+        Portion::Whole
+    }
+}
+
+/// The length of the whole body, from the head of a 206.
+pub(crate) fn whole_length(head: &[u8]) -> Option<u64> {
+    number(value(head, "content-range")?.rsplit(|&byte| byte == b'/').next()?)
+}
+
+fn has_it_already(request: &[u8], stored: &[u8]) -> bool {
+    let mut lists = values(request, "if-none-match").peekable();
+    if lists.peek().is_some() {
+        let own = value(stored, "etag").map(opaque);
+        let mut tags = lists.flat_map(|list| members(list, b","));
+        return tags.any(|tag| tag == b"*" || Some(opaque(tag)) == own);
+    }
+    let modified = value(stored, "last-modified").or_else(|| value(stored, "date"));
+    let since = value(request, "if-modified-since").and_then(http_date);
+    modified.and_then(http_date).zip(since).is_some_and(|(modified, since)| modified <= since)
+}
+
+fn opaque(tag: &[u8]) -> &[u8] {
+    tag.strip_prefix(b"W/").unwrap_or(tag)
+}
+
+/// Only a strong validator lets parts be joined (RFC 9110 §13.1.5).
+fn is_of_same_version(request: &[u8], stored: &[u8]) -> bool {
+    let date = |name| value(stored, name).and_then(http_date);
+    match value(request, "if-range") {
+        None => true,
+        Some(tag @ [b'"', ..]) => value(stored, "etag") == Some(tag),
+        Some(text) => http_date(text).is_some_and(|given| {
+            date("last-modified") == Some(given) && date("date").is_some_and(|sent| sent > given)
+        }),
+    }
+}
+
+/// `None` for several ranges and for a malformed one, which a server is free to ignore.
+fn single_range(request: &[u8], length: u64) -> Option<Portion> {
+    let mut ranges = values(request, "range");
+    let (unit, range) = ranges.next()?.split_at_checked(6)?;
+    if !unit.eq_ignore_ascii_case(b"bytes=") || ranges.next().is_some() || length == 0 {
+        return None;
+    }
+    let range = range.trim_ascii();
+    let dash = range.iter().position(|&byte| byte == b'-')?;
+    let (start, end) = match (&range[..dash], &range[dash + 1..]) {
+        ([], count) => (length.saturating_sub(number(count)?), length),
+        (first, []) => (number(first)?, length),
+        (first, last) => {
+            let (first, last) = (number(first)?, number(last)?);
+            (first <= last).then_some((first, last.saturating_add(1).min(length)))?
+        }
+    };
+    Some(if start < end {
+        Portion::Part(start as usize..end as usize)
+    } else {
+        Portion::Unsatisfiable
+    })
+}

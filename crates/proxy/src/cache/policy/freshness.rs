@@ -1,0 +1,155 @@
+//! How old a response is, and for how long it may be used (RFC 9111 §4.2, RFC 5861).
+
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Ask;
+use super::directives::{Directives, seconds};
+use crate::cache::lines::{value, values};
+
+/// The most that is guessed for a response that states no lifetime.
+const LONGEST_GUESS: Duration = Duration::from_secs(3_600);
+
+/// When a request was written and when the head of its response came.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt {
+    pub(crate) asked_at: Instant,
+    pub(crate) received_at: Instant,
+    /// The second of these by the calendar.
+    pub(crate) date: SystemTime,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::cache) struct Freshness {
+    pub(in crate::cache) asked_at: Instant,
+    received_at: Instant,
+    initial_age: Duration,
+    lifetime: Duration,
+    never_stale: bool,
+    while_revalidating: Duration,
+    if_error: Duration,
+    /// It may be given to a request that is authorised.
+    pub(in crate::cache) has_leave: bool,
+}
+
+/// Whether a stored response can answer a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fitness {
+    Fresh,
+    /// Stale, but it will do while a new one is fetched.
+    Tolerable,
+    /// Fresh, but not enough for this request.
+    Declined,
+    Stale,
+}
+
+impl Freshness {
+    pub(in crate::cache) fn of(head: &[u8], receipt: Receipt) -> Self {
+        let directives = Directives::of(head);
+        let date = value(head, "date").and_then(http_date).unwrap_or(receipt.date);
+        let since = |later: SystemTime, earlier| later.duration_since(earlier).unwrap_or_default();
+        let lifetime = match directives.s_maxage.or(directives.max_age) {
+            _ if directives.no_cache => Duration::ZERO,
+            Some(stated) => span(stated),
+            // RFC 9111 §5.3: an `Expires` that is no date lies in the past.
+            None => values(head, "expires")
+                .map(|expires| since(http_date(expires).unwrap_or(date), date))
+                .min()
+                .or_else(|| {
+                    let modified = value(head, "last-modified").and_then(http_date)?;
+                    Some((since(date, modified) / 10).min(LONGEST_GUESS))
+                })
+                .unwrap_or_default(),
+        };
+        // `Date` is rounded down, by up to a second.
+        let apparent_age = since(receipt.date, date).saturating_sub(Duration::from_secs(1));
+        let delay = receipt.received_at.saturating_duration_since(receipt.asked_at);
+        let mut stated = values(head, "age");
+        let stated_age = match (stated.next().map(seconds), stated.next()) {
+            // It has come from no cache, so the delay went into making it, and `Date` tells its age.
+            (None, _) => Duration::ZERO,
+            (Some(Some(age)), None) => span(age) + delay,
+            _ => lifetime,
+        };
+        let forbids =
+            directives.no_cache || directives.must_revalidate || directives.proxy_revalidate;
+        // `s-maxage` forbids only a staleness that the response does not itself allow.
+        let never_stale = forbids || directives.s_maxage.is_some();
+        let grace = |stated: Option<u32>| span(stated.filter(|_| !forbids).unwrap_or(0));
+        Self {
+            asked_at: receipt.asked_at,
+            received_at: receipt.received_at,
+            initial_age: apparent_age.max(stated_age),
+            lifetime,
+            never_stale,
+            while_revalidating: grace(directives.stale_while_revalidate),
+            if_error: grace(directives.stale_if_error),
+            has_leave: directives.gives_leave(),
+        }
+    }
+
+    #[inline]
+    pub(in crate::cache) fn age(&self, now: Instant) -> Duration {
+        self.initial_age + now.saturating_duration_since(self.received_at)
+    }
+
+    /// The seconds of freshness that remain at this age, below zero once it is stale.
+    #[inline]
+    pub(in crate::cache) fn remaining(&self, age: Duration) -> i64 {
+        self.lifetime.as_secs() as i64 - age.as_secs() as i64
+    }
+
+    #[inline]
+    pub(in crate::cache) fn fitness(&self, ask: &Ask<'_>, now: Instant) -> Fitness {
+        let (age, wishes) = (self.age(now), &ask.wishes);
+        let is_declined = ask.insists()
+            || wishes.max_age.is_some_and(|most| age > span(most))
+            || wishes.min_fresh.is_some_and(|least| age + span(least) > self.lifetime);
+        if age < self.lifetime {
+            return if is_declined { Fitness::Declined } else { Fitness::Fresh };
+        }
+        // RFC 9111 §5.2.1.1: a client that gives only `max-age` wants nothing stale.
+        let offered =
+            if wishes.max_age.is_some() { Duration::ZERO } else { self.while_revalidating };
+        let grace = offered.max(self.allow(wishes.max_stale));
+        if !is_declined && age < self.lifetime + grace {
+            Fitness::Tolerable
+        } else {
+            Fitness::Stale
+        }
+    }
+
+    /// Whether it may stand in for a response that [`is_failure`].
+    pub(in crate::cache) fn covers_failure(&self, ask: &Ask<'_>, now: Instant) -> bool {
+        let grace = self.if_error.max(self.allow(ask.wishes.stale_if_error));
+        !grace.is_zero() && self.age(now) < self.lifetime + grace
+    }
+
+    /// Whether every use of it needs the backend's word, so that waiting for another's is no help.
+    pub(in crate::cache) fn is_born_stale(&self) -> bool {
+        self.initial_age >= self.lifetime + self.while_revalidating
+    }
+
+    /// Whether it can ever be used without being validated.
+    pub(in crate::cache) fn is_ever_usable(&self) -> bool {
+        self.initial_age < self.lifetime + self.while_revalidating.max(self.if_error)
+    }
+
+    /// The staleness that a request would put up with, if the response lets it.
+    fn allow(&self, wish: Option<u32>) -> Duration {
+        span(wish.filter(|_| !self.never_stale).unwrap_or(0))
+    }
+}
+
+/// The errors that `stale-if-error` is about (RFC 5861 §4).
+pub(crate) fn is_failure(status: u16) -> bool {
+    matches!(status, 500 | 502..=504)
+}
+
+pub(super) fn http_date(text: &[u8]) -> Option<SystemTime> {
+    httpdate::parse_http_date(str::from_utf8(text).ok()?).ok()
+}
+
+#[inline]
+fn span(seconds: u32) -> Duration {
+    Duration::from_secs(seconds.into())
+}

@@ -1,0 +1,55 @@
+//! Whether a response may be stored (RFC 9111 §3).
+
+use throughline_parser::tokens;
+
+use super::Ask;
+use super::directives::Directives;
+use crate::cache::lines::{fields, value, values};
+use crate::message::{names_event_stream, reason_phrase};
+
+/// The most names in `Vary`. Each costs every look-up a pass over the request.
+const MOST_VARY: usize = 16;
+
+/// Whether a response with this status and head may be given to others than the one who asked.
+pub(in crate::cache) fn may_store(ask: &Ask<'_>, status: u16, head: &[u8]) -> bool {
+    let directives = Directives::of(head);
+    let is_private = directives.no_store
+        || directives.private
+        || sets_cookie(head)
+        || (ask.is_authorised && !directives.gives_leave());
+    // These are about one request and not about the resource. RFC 6585 rules out the last four.
+    let is_particular =
+        matches!(status, ..200 | 206 | 304 | 412 | 416 | 417 | 428 | 429 | 431 | 511);
+    let is_strange = directives.must_understand && reason_phrase(status).is_empty();
+    let is_endless = value(head, "content-type").is_some_and(names_event_stream);
+    let is_meant = directives.public
+        || directives.max_age.or(directives.s_maxage).is_some()
+        || value(head, "expires").is_some();
+    // RFC 9110 §15.1. A backend that says nothing about caches may not have thought of them, so
+    // what it gives to a client that it can recognise is taken to be personal.
+    let may_guess =
+        matches!(status, 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
+            && !ask.has_cookie
+            && !values(head, "pragma")
+                .flat_map(tokens)
+                .any(|it| it.eq_ignore_ascii_case(b"no-cache"));
+    !(is_private || is_particular || is_strange || is_endless) && (is_meant || may_guess)
+}
+
+/// The names in `Vary`, in lower case and with commas. `None` if no request could match.
+pub(in crate::cache) fn vary(head: &[u8]) -> Option<Vec<u8>> {
+    let mut names: Vec<_> =
+        values(head, "vary").flat_map(tokens).map(<[u8]>::to_ascii_lowercase).collect();
+    names.sort();
+    names.dedup();
+    let is_name = |name: &Vec<u8>| name != b"*" && http::HeaderName::from_bytes(name).is_ok();
+    (names.len() <= MOST_VARY && names.iter().all(is_name)).then(|| names.join(&b','))
+}
+
+pub(in crate::cache) fn has_validator(head: &[u8]) -> bool {
+    fields(head).any(|line| line.is_any(&["etag", "last-modified"]))
+}
+
+fn sets_cookie(head: &[u8]) -> bool {
+    fields(head).any(|line| line.is_any(&["set-cookie", "set-cookie2"]))
+}

@@ -1,0 +1,244 @@
+//! What all workers share: the stored objects, the fetches under way, and one bound on memory.
+//!
+//! A hit takes only the shelf's shared lock, of which each thread has a part to itself. Whoever
+//! needs both locks takes that of the flights first.
+
+mod budget;
+mod fill;
+mod flights;
+mod shelf;
+#[cfg(test)]
+mod tests;
+mod ticket;
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Instant, SystemTime};
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
+use foldhash::quality::RandomState;
+
+use budget::Budget;
+pub(super) use budget::Charge;
+pub(crate) use fill::Fill;
+use flights::{Flight, Flights};
+pub(crate) use flights::{FlightId, Landing};
+use shelf::{Removed, Shelf};
+pub(crate) use ticket::Ticket;
+
+use super::key::push_selector;
+use super::{Ask, Forwarded, Key, Object, Purge, Receipt};
+
+/// How many of the shelf's places a purge looks through before it lets others have the lock.
+const PURGE_STEP: usize = 1024;
+
+/// Tells a worker that a flight has landed.
+type Herald = Box<dyn Fn(usize, FlightId, Landing) + Send + Sync>;
+
+/// One value for the life of a proxy. It has no room until it is [given a size](Self::resize).
+#[derive(Default)]
+pub(crate) struct Cache {
+    shelf: ShardedLock<Shelf>,
+    flights: Mutex<Flights>,
+    budget: Arc<Budget>,
+    max_object: AtomicUsize,
+    hasher: RandomState,
+    herald: OnceLock<Herald>,
+    removed: [AtomicU64; Removal::ALL.len()],
+}
+
+/// The object that a request selects, fresh or not, or else which kind of miss it is.
+pub(crate) type Found = Result<Arc<Object>, Forwarded>;
+
+pub(crate) enum Turn {
+    Wait(FlightId),
+    Fetch(Ticket),
+}
+
+/// Why objects left the store without a successor.
+#[derive(Clone, Copy)]
+pub(crate) enum Removal {
+    Evicted,
+    Invalidated,
+    Purged,
+}
+
+impl Removal {
+    pub(crate) const ALL: [(Self, &str); 3] =
+        [(Self::Evicted, "evicted"), (Self::Invalidated, "invalidated"), (Self::Purged, "purged")];
+}
+
+impl Cache {
+    /// Says how workers are reached. Only the first call counts.
+    pub(crate) fn set_herald(
+        &self,
+        herald: impl Fn(usize, FlightId, Landing) + Send + Sync + 'static,
+    ) {
+        self.herald.get_or_init(|| Box::new(herald));
+    }
+
+    /// Takes up new bounds, and evicts what no longer fits.
+    pub(crate) fn resize(&self, size: usize, max_object: usize) {
+        let limit = size - self.write().resize(size);
+        self.budget.limit.store(limit, Relaxed);
+        self.max_object.store(max_object, Relaxed);
+        if size == 0 {
+            // Unsafe requests now pass unseen, so no response from before may turn up later.
+            let voided = self.flights().void_where(|_| true);
+            self.announce(voided, Landing::GoAlone);
+        }
+        while self.budget.used() > limit && self.evict() {}
+    }
+
+    /// `selector` is left with what the request says in the fields that its responses vary on.
+    #[inline]
+    pub(crate) fn find(&self, key: &Key, ask: &Ask<'_>, selector: &mut Vec<u8>) -> Found {
+        selector.clear();
+        let shelf = self.read();
+        let (variants, note_use) = shelf.get(key.url()).ok_or(Forwarded::UriMiss)?;
+        let mut alike = variants.iter().filter(|it| *it.draft.facet == *key.facet()).peekable();
+        let vary = &alike.peek().ok_or(Forwarded::UriMiss)?.draft.vary;
+        if !vary.is_empty() {
+            push_selector(vary, ask.head, selector);
+        }
+        let object =
+            alike.find(|it| *it.draft.selector == **selector).ok_or(Forwarded::VaryMiss)?;
+        // What everybody gets is not what the backend would give to somebody who has logged in.
+        if ask.is_authorised && !object.draft.freshness.has_leave {
+            return Err(Forwarded::UriMiss);
+        }
+        note_use();
+        Ok(Arc::clone(object))
+    }
+
+    /// Has a request that found nothing to use wait for another's fetch, if it names its worker as
+    /// a `waiter` and there is one. Otherwise it is to fetch. `selector` is from [`Self::find`].
+    pub(crate) fn take_turn(
+        self: &Arc<Self>,
+        (key, ask, selector): (&Key, &Ask<'_>, &[u8]),
+        waiter: Option<usize>,
+        may_lead: bool,
+        now: Instant,
+    ) -> Turn {
+        let variety = self.hasher.hash_one((key.url(), key.facet(), selector, ask.is_authorised));
+        let mut flights = self.flights();
+        let is_shared = !flights.is_unshared(variety, now);
+        let waiter = waiter.filter(|_| is_shared);
+        if let Some(flight) = waiter.and_then(|worker| flights.join(key.url(), variety, worker)) {
+            return Turn::Wait(flight);
+        }
+        let booking = flights.book(key.url(), variety, is_shared && may_lead);
+        Turn::Fetch(Ticket { cache: Arc::clone(self), booking })
+    }
+
+    /// Whether a body of this length is small enough.
+    pub(crate) fn admits(&self, length: u64) -> bool {
+        length <= self.max_object.load(Relaxed) as u64
+    }
+
+    /// Dates a response that has just come. This is the cache's one look at the calendar, which may
+    /// be set at any time; all else goes by the steady time that it is given.
+    pub(crate) fn receipt(&self, asked_at: Instant, received_at: Instant) -> Receipt {
+        Receipt { asked_at, received_at, date: SystemTime::now() }
+    }
+
+    /// Removes an object that the backend has replaced with a response that cannot be stored.
+    pub(crate) fn discard(&self, key: &Key, object: &Arc<Object>) {
+        let removed = self.write().remove(key.url(), |other| Arc::ptr_eq(other, object));
+        self.count(Removal::Invalidated, &removed);
+    }
+
+    /// Removes all that is stored for a URL, and keeps out what is being fetched for it.
+    pub(crate) fn invalidate(&self, url: &[u8], why: Removal) -> usize {
+        let voided = self.flights().void(url);
+        let count = self.remove(url, why);
+        self.announce(voided, Landing::LookAgain);
+        count
+    }
+
+    /// Like [`Self::invalidate`] for each URL that is meant. Says how many objects went.
+    pub(crate) fn purge(&self, purge: &Purge) -> usize {
+        if let Some(url) = purge.only() {
+            return self.invalidate(url, Removal::Purged);
+        }
+        let voided = self.flights().void_where(|url| purge.covers(url));
+        let (places, mut count) = (self.read().places(), 0);
+        for first in (0..places).step_by(PURGE_STEP) {
+            let shelf = self.read();
+            let urls = shelf.urls(first..first + PURGE_STEP).filter(|url| purge.covers(url));
+            let urls: Vec<_> = urls.cloned().collect();
+            drop(shelf);
+            count += urls.iter().map(|url| self.remove(url, Removal::Purged)).sum::<usize>();
+        }
+        self.announce(voided, Landing::LookAgain);
+        count
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.budget.used()
+    }
+
+    pub(crate) fn objects(&self) -> usize {
+        self.read().objects
+    }
+
+    pub(crate) fn removed(&self, why: Removal) -> u64 {
+        self.removed[why as usize].load(Relaxed)
+    }
+
+    /// Adds to a charge, and evicts if need be. Says whether there was room.
+    fn charge(&self, charge: &mut Charge, more: usize) -> bool {
+        while !charge.try_add(more) {
+            // Neither a crowd of fetches nor slow clients may push out all that is stored.
+            let unshelved = self.budget.used().saturating_sub(self.read().weight());
+            let limit = self.budget.limit.load(Relaxed);
+            if unshelved > limit / 2 || unshelved + more > limit || !self.evict() {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn evict(&self) -> bool {
+        let evicted = self.write().evict(self.budget.limit.load(Relaxed) / 10 * 9);
+        evicted.map(|evicted| self.count(Removal::Evicted, &evicted)).is_some()
+    }
+
+    fn remove(&self, url: &[u8], why: Removal) -> usize {
+        // Most unsafe requests find nothing, and need not keep hits waiting for that.
+        if self.read().get(url).is_none() {
+            return 0;
+        }
+        let removed = self.write().remove(url, |_| true);
+        self.count(why, &removed)
+    }
+
+    fn count(&self, why: Removal, removed: &Removed) -> usize {
+        self.removed[why as usize].fetch_add(removed.len() as u64, Relaxed);
+        removed.len()
+    }
+
+    fn announce(&self, flights: impl IntoIterator<Item = Flight>, landing: Landing) {
+        let Some(herald) = self.herald.get() else { return };
+        for flight in flights {
+            flight.workers.iter().for_each(|&worker| herald(worker, flight.id, landing));
+        }
+    }
+
+    // A panic under one of these locks can spoil a count, but cannot file an object under another's
+    // key. Going on is better than having every worker panic in turn.
+    #[inline]
+    fn read(&self) -> ShardedLockReadGuard<'_, Shelf> {
+        self.shelf.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> ShardedLockWriteGuard<'_, Shelf> {
+        self.shelf.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn flights(&self) -> MutexGuard<'_, Flights> {
+        self.flights.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,50 @@
+//! Requests that wait for another's fetch, on this worker or any other.
+
+use super::Caching;
+use crate::cache::{FlightId, Landing, Outcome};
+use crate::engine::exchange::Place;
+use crate::engine::{Engine, Exchange, ExchangeId};
+
+impl Engine {
+    /// A fetch that some of this worker's requests have waited for is over, as far as they go.
+    pub(crate) fn handle_landing(&mut self, flight: FlightId, landing: Landing) {
+        while let Some((_, &id)) = self.desk.waiters.range((flight, 0)..=(flight, u64::MAX)).next()
+        {
+            self.stop_following(id);
+            let Exchange { caching, request, response, .. } = &mut self.exchanges[id];
+            let Some(caching) = caching.take() else { continue };
+            let ask = caching.ask(&request.head);
+            let stand_in = (caching.stored.as_ref()).filter(|stored| {
+                landing == Landing::Failed && stored.covers_failure(&ask, self.now)
+            });
+            match stand_in {
+                Some(stored) => {
+                    stored.answer(&ask, caching.note(false), &[], self.now, response);
+                    self.conclude_from_cache(id, Outcome::Stale);
+                }
+                None => self.seek(id, caching, landing != Landing::GoAlone),
+            }
+        }
+    }
+
+    /// The wait counts towards the request's own `forward_timeout`.
+    pub(super) fn follow(&mut self, id: ExchangeId, mut caching: Box<Caching>, flight: FlightId) {
+        caching.awaited = Some(flight);
+        caching.waits += 1;
+        let exchange = &mut self.exchanges[id];
+        (exchange.caching, exchange.place) = (Some(caching), Place::Following);
+        let deadline = *exchange.ready_at.get_or_insert(self.now) + exchange.terms.forward_timeout;
+        self.exchange_alarms.set(id.index(), deadline);
+        self.desk.waiters.insert((flight, exchange.serial), id);
+        self.stats.cache_waiters.set(self.desk.waiters.len());
+    }
+
+    pub(in crate::engine::exchange) fn stop_following(&mut self, id: ExchangeId) {
+        let exchange = &mut self.exchanges[id];
+        exchange.place = Place::Pending;
+        if let Some(flight) = exchange.caching.as_mut().and_then(|caching| caching.awaited.take()) {
+            self.desk.waiters.remove(&(flight, exchange.serial));
+            self.stats.cache_waiters.set(self.desk.waiters.len());
+        }
+    }
+}
