@@ -79,6 +79,8 @@ fn with_two_workers(
         &["[runtime]\nworkers = 2\npin = false\n[limits.per_client]", limits],
         Site::start,
     )?;
+    // Connections that come before every worker listens all go to the first.
+    http::get(proxy.admin, "/readyz")?;
     proxy.explain(check(&proxy)).map(Outcome::Passed)
 }
 
