@@ -100,3 +100,12 @@ fn small_posts_with_chunked_responses_allocate_nothing() {
     let origin = Origin::answering(move |_| head.to_owned() + &chunk("hello") + &chunk(""));
     assert_steady(origin, "", &request("POST /form", &[], "name=value"), 1, 1);
 }
+
+#[test]
+fn cache_hits_allocate_nothing() {
+    let fields = ["Cache-Control: max-age=3600", "Vary: Accept", "ETag: \"1\""];
+    for asking in [page(), request("GET /", &["If-None-Match: \"0\""], "")] {
+        let origin = Origin::answering(move |exchange| exchange.spell(200, &fields, "hello"));
+        assert_steady(origin, "[[route]]\ncache = true", &asking, 4, 8);
+    }
+}

@@ -79,6 +79,10 @@ impl Shelf {
         Some((&entry.variants, note_use))
     }
 
+    pub(super) fn holds(&self, url: &[u8], object: &Arc<Object>) -> bool {
+        self.get(url).is_some_and(|(variants, _)| variants.iter().any(|it| Arc::ptr_eq(it, object)))
+    }
+
     /// Puts an object in the place of those that it supersedes, unless one of them is newer.
     pub(super) fn insert(&mut self, url: &Arc<[u8]>, object: &Arc<Object>) -> Removed {
         let new = &object.draft;

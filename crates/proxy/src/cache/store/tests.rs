@@ -55,7 +55,7 @@ impl Request {
         let draft = Draft::new(&self.key, &Ask::of(&self.head), (200, head), None, receipt);
         let Some(mut fill) = Fill::new(&cache, Some(length as u64)) else { return false };
         assert!(fill.push(&cache, &vec![0; length]));
-        ticket.store(Object::new(draft, fill.finish()), now).1
+        ticket.store(Object::new(draft, fill.finish()), None, now).1
     }
 
     /// What a client's request does. Says whether it was a hit.
@@ -164,6 +164,18 @@ fn a_purge_takes_what_it_names_and_keeps_out_what_was_being_fetched() {
     for url in ["", "a.test/x", "ftp://a.test/", "http:///x", "http://u@a.test/", "/a b"] {
         assert!(Purge::new(url, false).is_err(), "{url}");
     }
+}
+
+#[test]
+fn a_304_does_not_bring_back_what_was_purged_after_the_look_up() {
+    let (cache, request, now) = (cache(), get("/"), Instant::now());
+    request.visit(&cache, 1);
+    let (old, ask) = (request.find(&cache).unwrap(), Ask::of(&request.head));
+    cache.purge(&Purge::new("/", false).unwrap());
+    let update = b"HTTP/1.1 304 Not Modified\r\n";
+    let renewed = old.confirmed(&request.key, &ask, update, None, cache.receipt(now, now));
+    assert!(!request.ticket(&cache).store(renewed, Some(&old), now).1);
+    assert_eq!(cache.objects(), 0);
 }
 
 #[test]

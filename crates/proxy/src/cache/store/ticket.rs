@@ -25,7 +25,15 @@ impl Ticket {
     }
 
     /// Stores an object if there is room and no purge has overtaken the fetch, and says if it did.
-    pub(crate) fn store(mut self, mut object: Object, now: Instant) -> (Arc<Object>, bool) {
+    ///
+    /// One that has the body of an `earlier` one can only take its place: that may have been purged
+    /// just before the fetch began.
+    pub(crate) fn store(
+        mut self,
+        mut object: Object,
+        earlier: Option<&Arc<Object>>,
+        now: Instant,
+    ) -> (Arc<Object>, bool) {
         let mut charge = Charge::nothing(&self.cache.budget);
         if !self.cache.charge(&mut charge, object.draft.weight(self.booking.url.len())) {
             self.release(Landing::GoAlone, now);
@@ -36,9 +44,11 @@ impl Ticket {
         // A purge takes this lock first, so it comes wholly before or finds the object.
         let mut flights = self.cache.flights();
         flights.note_shared(&self.booking);
-        let is_current = flights.is_current(&self.booking);
-        let replaced = is_current.then(|| self.cache.write().insert(&self.booking.url, &object));
-        drop((flights, replaced));
+        let (mut shelf, url) = (self.cache.write(), &self.booking.url);
+        let is_current = flights.is_current(&self.booking)
+            && earlier.is_none_or(|earlier| shelf.holds(url, earlier));
+        let replaced = is_current.then(|| shelf.insert(url, &object));
+        drop((shelf, flights, replaced));
         (object, is_current)
     }
 

@@ -69,7 +69,7 @@ impl Engine {
         } else if let Stage::Filling(Filling { draft, fill, sent, .. }) =
             mem::replace(&mut caching.stage, Stage::Asking(None))
         {
-            let (object, stored) = ticket.store(Object::new(*draft, fill.finish()), self.now);
+            let (object, stored) = ticket.store(Object::new(*draft, fill.finish()), None, self.now);
             response.share(object.body().slice(sent..));
             caching.stage = Stage::Passing { stored };
         }

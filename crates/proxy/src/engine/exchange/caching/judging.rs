@@ -73,7 +73,7 @@ impl Engine {
         let object =
             stored.confirmed(&caching.key, &ask, &lines[..arrival.length], id_field, receipt);
         let (object, is_stored) = match ticket {
-            Some(ticket) if object.is_storable() => ticket.store(object, self.now),
+            Some(ticket) if object.is_storable() => ticket.store(object, Some(stored), self.now),
             ticket => {
                 cache.discard(&caching.key, stored);
                 if let Some(mut ticket) = ticket {
