@@ -128,13 +128,13 @@ impl Engine {
         let is_due =
             |screening: &&mut Screening| screening.sweep_at.is_some_and(|at| at <= self.now);
         match self.screening.as_deref_mut().filter(is_due) {
-            Some(screening) => screening.sweep(self.sessions.iter(), self.now),
+            Some(screening) => screening.sweep(self.desk.clients(&self.sessions), self.now),
             None => Vec::new(),
         }
     }
 
     pub(super) fn next_sweep(&self) -> Option<Instant> {
-        self.screening.as_ref()?.sweep_at.filter(|_| self.sessions.len() > 0)
+        self.screening.as_ref()?.sweep_at.filter(|_| self.session_count() > 0)
     }
 
     /// Takes up a new configuration. The connections that are open count towards its limits.
@@ -146,7 +146,7 @@ impl Engine {
         let config = Arc::clone(&snapshot.config);
         let mut filter = Filter::new(self.worker, config, snapshot.ledger.clone());
         let mut tickets = SideTable::default();
-        for (id, session) in self.sessions.iter() {
+        for (id, session) in self.desk.clients(&self.sessions) {
             let ticket = before.as_mut().and_then(|before| before.tickets.remove(id));
             let ticket = ticket.filter(|ticket| ticket.refusal().is_some()).or_else(|| {
                 let _pass = filter.count_connection(session.visitor(), self.now)?;

@@ -1,9 +1,9 @@
 //! Validation, and the uses of a stale response.
 
 use throughline_tests::http2::Connection;
-use throughline_tests::{Backend, Proxy, wait_for, wait_until};
+use throughline_tests::{Backend, Client, Proxy, Setup, wait_for, wait_until};
 
-use super::{FRESH, ask, crowd, expect_hit, fetch, start};
+use super::{CACHED, FRESH, ask, crowd, expect_hit, fetch, start};
 
 const MODIFIED: &str = "Mon, 01 Jan 2024 00:00:00 GMT";
 
@@ -162,4 +162,24 @@ fn one_validation_serves_all_who_wait_and_so_does_one_failure() {
         }
         backend.expect_nothing();
     }
+}
+
+#[test]
+fn a_refresh_is_no_connection_of_the_client_that_caused_it() {
+    let (mut proxy, backend) = with_stale("stale-while-revalidate=3600");
+    let source = "127.0.0.77".parse().unwrap();
+    let mut client = Client::connect_from(source, proxy.address());
+    client.fetch("/");
+    let refresh = backend.expect("GET /");
+    proxy.await_metric("client_connections", 1);
+    let limits =
+        "[limits.per_client]\nconnections = 2\nban = { after = 1, within = '1h', duration = '1h' }";
+    Setup::before(&[&backend]).reload(&mut proxy, &format!("{limits}{CACHED}")).unwrap();
+
+    let mut offender = Client::connect_from(source, proxy.address());
+    offender.send("no request\r\n\r\n");
+    offender.expect(400);
+    client.rest();
+    refresh.reply(200, &[FRESH], "new");
+    wait_until("the refreshed response", || proxy.get("/").expect(200).text() == "new");
 }

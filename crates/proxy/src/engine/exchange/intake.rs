@@ -233,7 +233,10 @@ impl Engine {
             request.sharing = Sharing::Pipelined(PathKind::of(forwarding.target));
         }
         let upstream = &mut self.upstreams[terms.upstream];
-        upstream.budget.record_request(self.now);
+        // The cache counts those that it does not answer.
+        if terms.cache.is_none() {
+            upstream.budget.record_request(self.now);
+        }
         Ok((request, upstream.affinity(head, forwarding.target, session, &self.pools)))
     }
 

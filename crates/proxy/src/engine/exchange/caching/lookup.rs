@@ -42,7 +42,7 @@ impl Engine {
         if let Some(bypass) = Bypass::of(request.facts(session), &ask) {
             let why = if bypass == Bypass::Method { Forwarded::Method } else { Forwarded::Bypass };
             *caching = Some(Caching::new(key.clone(), role, why));
-            return self.submit_if_ready(id);
+            return self.forward(id);
         }
         if let Ok(object) = self.desk.cache.find(key, &ask, &mut self.desk.selector)
             && let fitness @ (Fitness::Fresh | Fitness::Tolerable) = object.fitness(&ask, self.now)
@@ -128,6 +128,12 @@ impl Engine {
         }
         (caching.stored, caching.ticket) = (stored, ticket);
         exchange.caching = Some(caching);
+        self.forward(id);
+    }
+
+    /// Only now does the request earn its upstream a share of a retry.
+    fn forward(&mut self, id: ExchangeId) {
+        self.upstreams[self.exchanges[id].terms.upstream].budget.record_request(self.now);
         self.submit_if_ready(id);
     }
 

@@ -24,8 +24,9 @@ use crate::cache::{
     Ask, Cache, FlightId, Forwarded, Key, Note, Object, Outcome, Refreshing, Ticket,
 };
 use crate::config::Config;
-use crate::engine::{Engine, SessionId};
+use crate::engine::{Engine, Session, SessionId};
 use crate::message::{Buffer, Part, Response};
+use crate::store::Slab;
 
 /// A worker's part in the cache.
 pub(in crate::engine) struct CacheDesk {
@@ -114,6 +115,15 @@ impl CacheDesk {
     #[inline]
     pub(in crate::engine) fn has_work(&self) -> bool {
         !self.stirred.is_empty()
+    }
+
+    /// All of `sessions` but its own, which no limit counts and no ban ends.
+    pub(in crate::engine) fn clients<'a>(
+        &self,
+        sessions: &'a Slab<Session>,
+    ) -> impl Iterator<Item = (SessionId, &'a Session)> + use<'a> {
+        let own = self.session;
+        sessions.iter().filter(move |(id, _)| Some(*id) != own)
     }
 
     /// Has [`Engine::tend_cache`] look at an exchange that has a [`Caching`].
