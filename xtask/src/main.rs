@@ -10,6 +10,7 @@ mod interop;
 mod metrics;
 mod servers;
 mod sim;
+mod soak;
 mod system;
 mod workspace;
 mod wrk;
@@ -30,6 +31,8 @@ enum Task {
     Interop(interop::Options),
     /// Run the deterministic simulation over many seeds, or replay one
     Sim(sim::Options),
+    /// Run mixed, checked traffic for a long time, while servers die and settings change
+    Soak(soak::Options),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Task::Deb(options) => deb::run(&options),
         Task::Interop(options) => interop::run(&options),
         Task::Sim(options) => sim::run(&options),
+        Task::Soak(options) => soak::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

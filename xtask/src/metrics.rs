@@ -59,7 +59,7 @@ impl Sub for Metrics {
 
 /// Adds up the series of a metric that have `label`. None at all is an error, lest a renamed
 /// metric read as zero.
-fn sum(page: &str, name: &str, label: &str) -> Result<f64> {
+pub(crate) fn sum(page: &str, name: &str, label: &str) -> Result<f64> {
     let series: Vec<_> = (page.lines())
         .filter_map(|line| line.strip_prefix(name))
         .filter(|rest| rest.starts_with(['{', ' ']) && rest.contains(label))

@@ -58,10 +58,11 @@ impl Proxy {
         self.server.scratch.write(FILE, text).map(drop)
     }
 
-    /// Runs a command of the `throughline` binary, such as `reload`, on this proxy.
+    /// Runs a command of the `throughline` binary, such as `reload`, on this proxy. Spaces
+    /// separate its arguments.
     pub(crate) fn order(&self, throughline: &Path, command: &str) -> Result<String> {
         let directory = self.server.scratch.path();
-        tool::output(Command::new(throughline).env(RUNTIME_DIR, directory).arg(command))
+        tool::output(Command::new(throughline).env(RUNTIME_DIR, directory).args(command.split(' ')))
     }
 
     /// Adds the end of the proxy's log to an error.
