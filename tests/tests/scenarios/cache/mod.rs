@@ -1,5 +1,6 @@
 //! The cache. A response that is to be stale says `Age`, so that no test waits for time to pass.
 
+mod churn;
 mod collapsing;
 mod hits;
 mod invalidation;
