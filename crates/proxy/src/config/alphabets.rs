@@ -12,7 +12,7 @@ pub(super) fn global(table: &Setting, limits: &Limits) -> Result<(Rules, Vec<Alp
         preset, method, target, path, query, header_name, header_value, headers, report_only
     );
     let presets = [("web", Rules::web()), ("rfc", Rules::rfc())];
-    let preset = preset.or(Rules::web(), |s| s.choice(&presets, &[]))?;
+    let preset = preset.or(Rules::web(), |s| s.choice(&presets))?;
     let parser = preset.with_max_target(limits.max_target).with_max_head(limits.max_head);
     let parts = [method, target, path, query, header_name, header_value];
     let reader = Reader::new(parser, true, &report_only)?.read(parts, &headers)?;

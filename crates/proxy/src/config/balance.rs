@@ -13,7 +13,7 @@ pub(super) fn balance(setting: &Setting) -> Result<Balance> {
         ("latency", Balance::Latency),
     ];
     if !setting.is_table() {
-        return setting.choice(POLICIES, &[]).map_err(|error| match setting.as_text() {
+        return setting.choice(POLICIES).map_err(|error| match setting.as_text() {
             Some("hash") => setting.expected(r#"a table such as { hash = "path" }"#),
             Some("sticky") => setting.expected(
                 r#"a table such as { sticky = { cookie = "srv", secret_file = "sticky.key" } }"#,

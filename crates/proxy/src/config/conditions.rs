@@ -34,7 +34,7 @@ pub(super) fn path(prefix: &Setting, exact: &Setting, regex: &Setting) -> Result
 }
 
 pub(super) fn scheme(setting: &Setting) -> Result<Scheme> {
-    setting.choice(&[("http", Scheme::Http), ("https", Scheme::Https)], &[])
+    setting.choice(&[("http", Scheme::Http), ("https", Scheme::Https)])
 }
 
 pub(super) fn fields(table: &Setting) -> Result<Vec<FieldCondition>> {

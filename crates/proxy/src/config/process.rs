@@ -76,9 +76,9 @@ pub(super) fn log(table: &Setting) -> Result<Log> {
         &[("combined", AccessFormat::Combined), ("json", AccessFormat::Json)];
     keys!(table => level, access, access_format, request_id);
     Ok(Log {
-        level: level.or(LevelFilter::INFO, |s| s.choice(LEVELS, &[]))?,
+        level: level.or(LevelFilter::INFO, |s| s.choice(LEVELS))?,
         access: access.or(AccessLog::Off, access_log)?,
-        access_format: access_format.or(AccessFormat::Combined, |s| s.choice(FORMATS, &[]))?,
+        access_format: access_format.or(AccessFormat::Combined, |s| s.choice(FORMATS))?,
         request_id: request_id.or(Some("X-Request-Id".into()), request_id_field)?,
     })
 }

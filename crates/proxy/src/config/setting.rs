@@ -16,11 +16,10 @@ pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 /// Opens a table: binds a [`Setting`] for each of its keys, and refuses every other key.
 ///
 /// A key that is listed here and then not read is an unused variable, so none can be accepted and
-/// ignored. The keys after `unsupported` are reserved for features that this version lacks.
+/// ignored.
 macro_rules! keys {
-    ($table:expr => $($key:ident),+ $(; unsupported $($reserved:ident),+)?) => {
-        let [$($key),+] =
-            $table.open([$(stringify!($key)),+], &[$($(stringify!($reserved)),+)?])?;
+    ($table:expr => $($key:ident),+) => {
+        let [$($key),+] = $table.open([$(stringify!($key)),+])?;
     };
 }
 pub(super) use keys;
@@ -124,14 +123,11 @@ impl<'a> Setting<'a> {
         })
     }
 
-    /// Reads one of a few words. Those in `reserved` name features that this version lacks.
-    pub(super) fn choice<T: Clone>(&self, choices: &[(&str, T)], reserved: &[&str]) -> Result<T> {
+    /// Reads one of a few words.
+    pub(super) fn choice<T: Clone>(&self, choices: &[(&str, T)]) -> Result<T> {
         let written = self.as_text();
         if let Some((_, choice)) = choices.iter().find(|(word, _)| written == Some(word)) {
             return Ok(choice.clone());
-        }
-        if let Some(word) = written.filter(|word| reserved.contains(word)) {
-            return Err(self.unsupported(format_args!("{word:?}")));
         }
         let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
         Err(self.expected_one_of(alternatives(&words, '"'), &words))
@@ -194,16 +190,12 @@ impl<'a> Setting<'a> {
     }
 
     /// The work behind [`keys!`].
-    pub(super) fn open<const N: usize>(
-        &self,
-        known: [&str; N],
-        reserved: &[&str],
-    ) -> Result<[Self; N]> {
+    pub(super) fn open<const N: usize>(&self, known: [&str; N]) -> Result<[Self; N]> {
         let mut settings = known.map(|name| self.child(name, None));
         for entry in self.entries()? {
             match known.iter().position(|&name| name == entry.name) {
                 Some(index) => settings[index] = entry.value,
-                None => return Err(entry.refuse(&known, reserved)),
+                None => return Err(entry.refuse(&known)),
             }
         }
         Ok(settings)
@@ -238,10 +230,6 @@ impl<'a> Setting<'a> {
         self.error(format_args!("expected {what}, found {found}{hint}"))
     }
 
-    pub(super) fn unsupported(&self, feature: impl Display) -> ConfigError {
-        self.error(not_supported(feature))
-    }
-
     fn child(&self, name: &str, value: Option<&'a Spanned<DeValue<'a>>>) -> Self {
         let dot = if self.key.is_empty() { "" } else { "." };
         self.nested(format!("{}{dot}{}", self.key, name.escape_debug()), value)
@@ -270,17 +258,10 @@ impl Entry<'_> {
         self.value.error(reason).at(self.value.source.text, self.offset)
     }
 
-    fn refuse(&self, known: &[&str], reserved: &[&str]) -> ConfigError {
-        if reserved.contains(&self.name) {
-            return self.error(not_supported("this key"));
-        }
+    fn refuse(&self, known: &[&str]) -> ConfigError {
         self.error(match nearest(self.name, known.iter().copied()) {
             Some(name) => format!("unknown key; did you mean `{name}`?"),
             None => format!("unknown key; expected {}", alternatives(known, '`')),
         })
     }
-}
-
-fn not_supported(feature: impl Display) -> String {
-    format!("{feature} is not supported by this version of Throughline")
 }

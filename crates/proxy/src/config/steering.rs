@@ -19,7 +19,7 @@ pub(super) fn read(setting: &Setting, pin: &Pin) -> Result<Steering> {
         ("cpu", Steering::Cpu),
         ("least_loaded", Steering::LeastLoaded),
     ];
-    match setting.choice(CHOICES, &[])? {
+    match setting.choice(CHOICES)? {
         Steering::Cpu if *pin == Pin::Never => {
             Err(setting.error(r#""cpu" needs pinned workers, but `pin` is false"#))
         }

@@ -66,7 +66,7 @@ pub(super) fn listener(table: &Setting) -> Result<Arc<Termination>> {
         keys!(item => cert, key);
         identities.push(identity(&cert, &key)?);
     }
-    let auth = client_auth.or(ClientAuth::Required, |s| s.choice(MODES, &[]))?;
+    let auth = client_auth.or(ClientAuth::Required, |s| s.choice(MODES))?;
     if client_auth.is_given() && !client_ca.is_given() {
         return Err(client_auth.error("expected a `client_ca` to verify clients against"));
     }

@@ -44,7 +44,7 @@ fn upstream(
         retries, retry_budget, retry_non_idempotent, non_idempotent, safe, via, health, tls
     );
     let protocol = protocol.or(Protocol::Http1, |s| {
-        s.choice(&[("http1", Protocol::Http1), ("http2", Protocol::Http2)], &[])
+        s.choice(&[("http1", Protocol::Http1), ("http2", Protocol::Http2)])
     })?;
     let pool = Pool::DEFAULT.with(&min_connections, &max_connections, &pipeline)?;
     let mut tls = UpstreamTls::read(&tls, protocol, roots)?;
@@ -124,7 +124,7 @@ impl Pool {
         Ok(Self {
             min_connections: least,
             max_connections: most,
-            pipeline: pipeline.or(self.pipeline, |s| s.choice(MODES, &[]))?,
+            pipeline: pipeline.or(self.pipeline, |s| s.choice(MODES))?,
         })
     }
 }
