@@ -4,8 +4,8 @@
 //! and under each of those its path and each parent path; the lowest route number found wins.
 //!
 //! The steps are the same for any number of routes, so what is left to grow is the time that memory
-//! takes to answer. Hence entries are small, keys lie side by side, and the usual entry holds its
-//! route's number and leads nowhere else.
+//! takes to answer. Hence the usual entry holds its key and its route's number, and leads nowhere
+//! else.
 //!
 //! `benches/routing.rs` includes this file, which therefore uses nothing else in the crate.
 
@@ -177,40 +177,53 @@ impl<F: Fn(usize) -> bool> Search<'_, F> {
 /// and not the request, bounds how much is hashed.
 #[derive(Clone, Debug, Default)]
 struct Table<T> {
-    entries: HashTable<(Key, T)>,
-    texts: Vec<u8>,
+    entries: HashTable<Entry<T>>,
+    /// The keys that are too long for their entries.
+    long_keys: Vec<u8>,
     longest: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Key {
+/// One cache line, which for all but a long key is the only one that a look-up waits for.
+#[derive(Clone, Debug)]
+#[repr(align(64))]
+struct Entry<T> {
+    value: T,
     scope: u32,
+    len: u32,
+    /// Where a long key begins in `long_keys`.
     start: u32,
-    end: u32,
+    short_key: [u8; 32],
 }
 
-impl Key {
+const _: () = assert!(size_of::<Entry<Site>>() == 64 && size_of::<Entry<Place>>() == 64);
+
+impl<T> Entry<T> {
     #[inline]
-    fn read(self, texts: &[u8]) -> (u32, &[u8]) {
-        (self.scope, &texts[self.start as usize..self.end as usize])
+    fn key<'a>(&'a self, long_keys: &'a [u8]) -> (u32, &'a [u8]) {
+        let len = self.len as usize;
+        let long = || &long_keys[self.start as usize..][..len];
+        (self.scope, self.short_key.get(..len).unwrap_or_else(long))
     }
 }
 
 impl<T> Table<T> {
     fn entry(&mut self, scope: u32, text: &[u8], fresh: impl FnOnce() -> T) -> &mut T {
-        let Self { entries, texts, longest } = self;
+        let Self { entries, long_keys, longest } = self;
         *longest = text.len().max(*longest);
         let entry = entries.entry(
             hash((scope, text)),
-            |(key, _)| key.read(texts) == (scope, text),
-            |(key, _)| hash(key.read(texts)),
+            |entry| entry.key(long_keys) == (scope, text),
+            |entry| hash(entry.key(long_keys)),
         );
         let entry = entry.or_insert_with(|| {
-            let start = texts.len() as u32;
-            texts.extend_from_slice(text);
-            (Key { scope, start, end: texts.len() as u32 }, fresh())
+            let (start, mut short_key) = (long_keys.len() as u32, [0; 32]);
+            match short_key.get_mut(..text.len()) {
+                Some(room) => room.copy_from_slice(text),
+                None => long_keys.extend_from_slice(text),
+            }
+            Entry { value: fresh(), scope, len: text.len() as u32, start, short_key }
         });
-        &mut entry.into_mut().1
+        &mut entry.into_mut().value
     }
 
     #[inline]
@@ -218,8 +231,8 @@ impl<T> Table<T> {
         if text.len() > self.longest {
             return None;
         }
-        let is_it = |(key, _): &(Key, T)| key.read(&self.texts) == (scope, text);
-        self.entries.find(hash((scope, text)), is_it).map(|(_, value)| value)
+        let is_it = |entry: &Entry<T>| entry.key(&self.long_keys) == (scope, text);
+        self.entries.find(hash((scope, text)), is_it).map(|entry| &entry.value)
     }
 }
 
