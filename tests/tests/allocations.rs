@@ -86,6 +86,15 @@ fn pipelined_requests_of_several_clients_allocate_nothing() {
 }
 
 #[test]
+fn matching_splitting_and_rewriting_allocate_nothing() {
+    let routes = "[[route]]\nregex = 'x$'\n[[route]]\nprefix = '/page'\nclients = '127.0.0.0/8'
+        split = { app = 1 }\nreplace_prefix = '/v2'
+        request_headers = { set.X-From = '${client_address} ${host}', remove = ['Accept'] }
+        response_headers = { set.X-Id = '${request_id}', remove = ['Date'] }";
+    assert_steady(Origin::named("hello"), routes, &page(), 1, 1);
+}
+
+#[test]
 fn the_access_log_allocates_nothing() {
     for format in ["combined", "json"] {
         let log = AccessLog::temporary();

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::explain::Explain;
 use super::source::Source;
 use crate::daemon::Failure;
 
@@ -12,6 +13,7 @@ Examples:
   throughline demo
   throughline --listen 127.0.0.1:8080 --to 127.0.0.1:3000 127.0.0.1:3001
   throughline check proxy.toml
+  throughline explain GET http://example.com/api/users
   throughline --config proxy.toml
   throughline reload
 
@@ -34,6 +36,8 @@ pub(super) struct Arguments {
 pub(super) enum Command {
     /// Check a configuration without opening any socket
     Check(Check),
+    /// Show what a configuration does with a request, without opening any socket
+    Explain(Explain),
     /// Run the proxy before two built-in backends on loopback, and print what to try
     Demo,
     /// Write a starter configuration, and print a systemd unit that runs it
@@ -125,11 +129,6 @@ pub(super) struct Check {
 impl Check {
     /// What to check. Adding `check` to either end of a command line checks what it would run.
     pub(super) fn source(self, before_command: Source) -> Result<Source, Failure> {
-        let own = self.file.map_or(self.source, Source::file);
-        match (own.is_given(), before_command.is_given()) {
-            (true, true) => Err(Failure::Usage("check takes only one configuration".into())),
-            (true, false) => Ok(own),
-            (false, _) => Ok(before_command),
-        }
+        self.file.map_or(self.source, Source::file).or(before_command, "check")
     }
 }

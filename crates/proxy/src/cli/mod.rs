@@ -2,6 +2,7 @@
 
 mod arguments;
 mod demo;
+mod explain;
 mod init;
 mod manual;
 mod remote;
@@ -50,6 +51,7 @@ fn run(Arguments { command, source, control }: Arguments) -> Result<(), Failure>
             print(format_args!("{origin}: the configuration is valid"));
             Ok(())
         }
+        Command::Explain(explain) => explain.run(source).map(print),
         Command::Status { json, target } => remote(target)?.status(json),
         Command::Reload(target) => remote(target)?.order(&Request::Reload),
         Command::Upgrade(target) => remote(target)?.order(&Request::Upgrade),

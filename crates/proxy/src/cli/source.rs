@@ -31,6 +31,15 @@ impl Source {
         self.config.is_some() || !self.listen.is_empty()
     }
 
+    /// This, which was given after `command`, or else what was given before it.
+    pub(super) fn or(self, before: Self, command: &str) -> Result<Self, Failure> {
+        match (self.is_given(), before.is_given()) {
+            (true, true) => Err(Failure::Usage(format!("{command} takes only one configuration"))),
+            (true, false) => Ok(self),
+            (false, _) => Ok(before),
+        }
+    }
+
     pub(super) fn origin(&self) -> Result<Origin, Failure> {
         if !self.listen.is_empty() {
             return Ok(Origin::Flags(self.listen.join(" ")));

@@ -12,6 +12,7 @@
 //! - A [`Link`] is one of those connections. Its slots pair responses with exchanges.
 
 mod exchange;
+mod explain;
 mod link;
 mod plan;
 mod pool;
@@ -30,6 +31,7 @@ use throughline_parser::Rules;
 
 use exchange::{CacheDesk, Journal, Notes};
 pub(crate) use exchange::{Demand, Exchange, ExchangeId};
+pub(crate) use explain::{Question, explain};
 pub(crate) use link::{Link, LinkId, Passage};
 use plan::Plan;
 use pool::Pool;

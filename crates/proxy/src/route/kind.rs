@@ -17,7 +17,7 @@ pub(crate) enum Kind {
 
 impl Kind {
     #[inline]
-    pub(super) fn of_method(method: Method) -> Self {
+    pub(crate) fn of_method(method: Method) -> Self {
         match method {
             Method::Get | Method::Head | Method::Options | Method::Trace => Self::Safe,
             Method::Put | Method::Delete => Self::Idempotent,

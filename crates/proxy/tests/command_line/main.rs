@@ -3,6 +3,7 @@
 mod check;
 mod control;
 mod demo;
+mod explain;
 mod http;
 mod install;
 mod program;

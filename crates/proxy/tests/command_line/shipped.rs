@@ -50,10 +50,8 @@ fn the_manual_describes_every_key_of_the_reference() {
 
 #[test]
 fn the_manual_describes_every_key_that_is_read() {
-    // These are accepted only with the value that turns them off.
-    const RESERVED: [&str; 2] = ["cache", "strip_prefix"];
     let read = |page| fs::read_to_string(shipped(&format!("docs/{page}.md"))).unwrap();
-    let manual = ["configuration", "balancing", "tls"].map(read).concat();
+    let manual = ["configuration", "balancing", "routing", "tls"].map(read).concat();
     let code = manual.lines().flat_map(|line| line.split('`').skip(1).step_by(2));
     let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let described: Vec<_> = code.flat_map(|code| code.split(is_separator)).collect();
@@ -64,7 +62,7 @@ fn the_manual_describes_every_key_that_is_read() {
         for call in source.split("keys!(").skip(1) {
             let (_, rest) = call.split_once("=>").unwrap();
             let keys = rest.split([';', ')']).next().unwrap();
-            for key in keys.split(',').map(str::trim).filter(|key| !RESERVED.contains(key)) {
+            for key in keys.split(',').map(str::trim) {
                 assert!(described.contains(&key), "{key}");
                 count += 1;
             }

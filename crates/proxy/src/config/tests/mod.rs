@@ -3,6 +3,7 @@
 mod accepted;
 mod filter;
 mod refused;
+mod routes;
 
 const LISTENER: &str = "[[listener]]\naddress = '127.0.0.1:8080'";
 

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use throughline_parser::Method;
 
 use super::{ExchangeId, caller};
-use crate::engine::{Engine, Session};
+use crate::engine::Engine;
+use crate::engine::plan::Terms;
 use crate::message::{BodyLength, Buffer, RequestHead, ResponseHead, reason_phrase};
 use crate::route::{Caller, Facts, Page};
 
@@ -21,18 +22,14 @@ pub(in crate::engine) struct Notes {
 }
 
 impl Notes {
-    fn new(session: &Session) -> Self {
-        let caller = Caller { address: session.peer, scheme: session.scheme() };
-        Self { caller, request: Buffer::default(), own_error: None }
-    }
-
-    fn facts(&self, status: u16) -> Facts<'_> {
+    pub(in crate::engine) fn facts<'a>(&'a self, terms: &'a Terms, status: u16) -> Facts<'a> {
         let mut parts = self.request.split(|&byte| byte == b' ');
         let [method, authority, target, request_id] =
             std::array::from_fn(|_| parts.next().unwrap_or_default());
         let cause = self.own_error.map(|(_, cause)| cause).filter(|cause| !cause.is_empty());
         let cause = cause.unwrap_or_else(|| reason_phrase(status));
-        let blank = Facts::of_caller(self.caller);
+        let (route, upstream) = (terms.route.as_deref().unwrap_or_default(), &terms.settings.name);
+        let blank = Facts { route, upstream, ..Facts::of_caller(self.caller) };
         Facts { method, authority, target, request_id, status, cause, ..blank }
     }
 }
@@ -60,10 +57,17 @@ impl Engine {
     pub(super) fn note_own_error(&mut self, id: ExchangeId, status: u16, cause: &'static str) {
         let exchange = &self.exchanges[id];
         if exchange.terms.presentation.is_some() && !exchange.response.is_committed() {
-            let session = &self.sessions[exchange.session];
-            let notes = self.notes.remove(id).unwrap_or_else(|| Notes::new(session));
+            let notes = self.take_notes(id);
             self.notes.insert(id, Notes { own_error: Some((status, cause)), ..notes });
         }
+    }
+
+    pub(in crate::engine) fn take_notes(&mut self, id: ExchangeId) -> Notes {
+        self.notes.remove(id).unwrap_or_else(|| {
+            let session = &self.sessions[self.exchanges[id].session];
+            let caller = Caller { address: session.peer, scheme: session.scheme() };
+            Notes { caller, request: Buffer::default(), own_error: None }
+        })
     }
 
     /// To be called just before each part of a response is taken.
@@ -77,10 +81,8 @@ impl Engine {
         let Some(status) = exchange.response.next_head().map(|head| head.status) else {
             return;
         };
-        let session = &self.sessions[exchange.session];
-        let notes = self.notes.remove(id).unwrap_or_else(|| Notes::new(session));
-        let route = terms.route.as_deref().unwrap_or_default();
-        let facts = Facts { route, upstream: &terms.settings.name, ..notes.facts(status) };
+        let notes = self.take_notes(id);
+        let facts = notes.facts(&terms, status);
         let is_own = notes.own_error.is_some_and(|(own, _)| own == status);
         let may_replace = is_own || presentation.pages.intercept && terms.answer.is_none();
         if let Some(page) = presentation.pages.find(status).filter(|_| may_replace) {

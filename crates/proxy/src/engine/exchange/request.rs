@@ -64,7 +64,7 @@ impl Request {
 
     /// Why it may not be pipelined, if it may not.
     #[inline]
-    pub(super) fn why_alone(&self) -> Option<&'static str> {
+    pub(in crate::engine) fn why_alone(&self) -> Option<&'static str> {
         Some(match self {
             _ if self.kind != Kind::Safe => "it is not safe",
             _ if self.has_body() => "it has a body",

@@ -154,7 +154,7 @@ impl Engine {
 
 impl Request {
     #[inline]
-    fn facts(&self, session: &Session) -> Facts {
+    pub(in crate::engine) fn facts(&self, session: &Session) -> Facts {
         Facts {
             method: self.method,
             kind: self.kind,

@@ -1,5 +1,7 @@
 //! Scenarios for the router, each over a configuration that the real loader has read.
 
+mod unreachable;
+
 use std::fmt::Write;
 
 use throughline_parser::{Field, RequestParser, Rules, Status};
@@ -306,6 +308,38 @@ fn the_index_agrees_with_trying_each_route_in_turn() {
             }
         }
     }
+}
+
+#[test]
+fn keys_of_every_length_find_their_own_route() {
+    let path = |length: usize| format!("/{}", "a".repeat(length));
+    let table = |length| format!("[[route]]\nprefix = '{}'\n", path(length));
+    let config = config(&(1..70).map(table).collect::<String>());
+    for length in 1..70 {
+        let (name, ..) = ask(&config, &format!("GET a {}/b", path(length))).unwrap();
+        assert_eq!(name, format!("route-{length}"));
+    }
+}
+
+#[test]
+fn a_route_whose_condition_fails_gives_way_to_the_next_in_the_file() {
+    let config = routes(&[
+        ("field", "host = 'a'\nprefix = '/a'\nheaders.x = '1'"),
+        ("far", "prefix = '/a'\nclients = '10.9.0.0/16'"),
+        ("regex", "regex = 'b$'"),
+        ("near", "host = 'a'\nprefix = '/a'\nclients = '10.1.0.0/16'"),
+        ("rest", ""),
+    ]);
+    assert_routes(
+        &config,
+        &[
+            ("GET a /a/b\nX: 2\nx: 1", Some("field")),
+            ("GET a /a/b\nX: 2", Some("regex")),
+            ("GET a /a/c", Some("near")),
+            ("GET b /a/c\nx: 1", Some("rest")),
+        ],
+    );
+    assert_eq!(ask(&config, "GET b /%62?%62"), Some(("regex", Kind::Safe, "/b?%62".into())));
 }
 
 #[test]

@@ -1,0 +1,114 @@
+//! `throughline explain`: from a method and a URL to a report of what the proxy would do.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use clap::Args;
+
+use super::source::Source;
+use crate::config::{Config, ListenAddress, Listener};
+use crate::daemon::Failure;
+use crate::engine::{Question, explain};
+use crate::route::Scheme;
+
+#[derive(Args)]
+pub(super) struct Explain {
+    /// The request's method, such as GET
+    method: String,
+    /// Its URL, such as https://example.com/a?b; it is taken as written
+    url: String,
+    /// A field of the request, such as "Accept: text/html"; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "FIELD")]
+    headers: Vec<String>,
+    /// The address that the connection comes from
+    #[arg(long, value_name = "IP", default_value = "192.0.2.1")]
+    client: IpAddr,
+    /// The upstream to take if the route splits [default: the likeliest]
+    #[arg(short, long, value_name = "NAME")]
+    upstream: Option<String>,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Explain {
+    pub(super) fn run(mut self, before_command: Source) -> Result<String, Failure> {
+        let source = std::mem::take(&mut self.source).or(before_command, "explain")?;
+        let url = Url::parse(&self.url)?;
+        let head = self.head(&url)?;
+        let (config, _) = source.load()?;
+        let listener = url.listener(&config).clone();
+        let mut report = format!("{:<11}{}\n", "listener", listener.address);
+        let Self { client: peer, upstream, .. } = self;
+        let question = Question { head, peer, listener, scheme: url.scheme, upstream };
+        let explanation = explain(config, &question, Instant::now());
+        if let Some(wanted) = &question.upstream
+            && explanation.upstream.as_ref() != Some(wanted)
+        {
+            let why = format!("--upstream: this request has no route to an upstream {wanted:?}");
+            return Err(Failure::Usage(why));
+        }
+        for (subject, finding) in &explanation.findings {
+            report += &format!("{subject:<11}{finding}\n");
+        }
+        report += "\n";
+        report += &String::from_utf8_lossy(&explanation.message).replace("\r\n", "\n");
+        Ok(report.trim_end().into())
+    }
+
+    fn head(&self, url: &Url) -> Result<Vec<u8>, Failure> {
+        if self.method.is_empty() || !self.method.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Failure::Usage(format!("{:?} is not a method", self.method)));
+        }
+        let root = if url.target.starts_with('/') { "" } else { "/" };
+        let mut head = format!("{} {root}{} HTTP/1.1\r\n", self.method, url.target);
+        let is_host = |field: &String| field.to_ascii_lowercase().starts_with("host:");
+        if !self.headers.iter().any(is_host) {
+            head += &format!("Host: {}\r\n", url.authority);
+        }
+        for field in &self.headers {
+            if !field.contains(':') || field.contains(['\r', '\n']) {
+                let why = format!("--header: expected NAME: VALUE on one line, found {field:?}");
+                return Err(Failure::Usage(why));
+            }
+            head += &format!("{field}\r\n");
+        }
+        Ok((head + "\r\n").into_bytes())
+    }
+}
+
+/// Cut into its parts and no more, since the point is to see what the proxy makes of a spelling.
+struct Url<'a> {
+    scheme: Scheme,
+    authority: &'a str,
+    target: &'a str,
+}
+
+impl<'a> Url<'a> {
+    fn parse(text: &'a str) -> Result<Self, Failure> {
+        let wrong = || {
+            let what = "a URL such as http://example.com/path, with spaces percent-encoded";
+            Failure::Usage(format!("expected {what}, found {text:?}"))
+        };
+        let sent = text.split('#').next().filter(|it| !it.contains([' ', '\r', '\n']));
+        let (name, rest) = sent.and_then(|it| it.split_once("://")).ok_or_else(wrong)?;
+        let mut schemes = [Scheme::Http, Scheme::Https].into_iter();
+        let scheme = schemes.find(|it| name.eq_ignore_ascii_case(it.as_str())).ok_or_else(wrong)?;
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if authority.is_empty() {
+            return Err(wrong());
+        }
+        Ok(Self { scheme, authority, target })
+    }
+
+    /// The first that suits the scheme and the port, or failing that the scheme, or the first.
+    fn listener<'c>(&self, config: &'c Config) -> &'c Listener {
+        let is_secure = self.scheme == Scheme::Https;
+        let port = self.authority.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        let port = port.unwrap_or(if is_secure { 443 } else { 80 });
+        let misfit = |listener: &&Listener| {
+            let has_port = matches!(listener.address, ListenAddress::Tcp(at) if at.port() == port);
+            (listener.tls.is_some() != is_secure, !has_port)
+        };
+        config.listeners.iter().min_by_key(misfit).unwrap_or(&config.listeners[0])
+    }
+}

@@ -1,0 +1,134 @@
+//! What the author of a faulty route is told.
+
+use super::refused::assert_refused;
+use super::{LISTENER, file};
+use crate::config::Config;
+
+fn route(lines: &str) -> String {
+    file(&format!("[[route]]\n{lines}"))
+}
+
+#[test]
+fn a_condition_that_cannot_be_tested_is_refused() {
+    assert_refused(
+        route,
+        "
+        regex = '(' => the regular expression is not valid: unclosed group
+        regex = 'a(?=b)' => look-around
+        regex = 'a.{40}b' => too complex
+        regex = 'caf\u{e9}' => matched percent-encoded
+        regex = 'a' | prefix = '/a' => only one of `prefix`, `exact` and `regex`
+        headers.'a b' = true => expected a field name
+        headers.a = 1 => a value in quotes
+        headers = { a = true, A = false } => named twice
+        headers.Host = 'a' => with the route's `host`
+        clients = ['office'] => a network such as
+        scheme = 'htps' => did you mean \"https\"?
+        ",
+    );
+}
+
+#[test]
+fn a_route_has_one_action_and_only_the_keys_that_it_uses() {
+    assert_refused(
+        route,
+        "
+        upstream = 'app' | redirect = 'https' => only one of `upstream`, `split`, `redirect` and `respond`
+        redirect = '/' | strip_prefix = true => route.strip_prefix: this is for a route that forwards
+        respond = {} | forward_timeout = '1s' => for a route that forwards
+        split = { ap = 1 } => did you mean `app`?
+        split = { app = 0 } => a weight above 0
+        split = ['app'] => upstreams and weights
+        split_by = 'client' => there is no `split`
+        strip_prefix = true => nothing to strip
+        regex = 'a' | replace_prefix = '/b' => not a `regex`
+        prefix = '/a' | strip_prefix = true | replace_prefix = '/b' => not both
+        replace_prefix = '/a/../b' => no doubled slash
+        replace_prefix = '/a b' => percent-encoded
+        respond = 'ok' => a table such as
+        respond.status = 101 => from 200 to 599
+        respond = { status = 204, body = 'a' } => has no body
+        respond = { body = 'a', file = 'a.txt' } => not both
+        respond.content_type = 'a/b' => there is no `body`
+        ",
+    );
+    let error = Config::parse(&format!("{LISTENER}\n[[route]]")).unwrap_err();
+    assert!(error.reason().contains("or `split`, `redirect` or `respond`"), "{error}");
+}
+
+#[test]
+fn a_redirect_whose_site_a_request_could_choose_is_refused() {
+    assert_refused(
+        route,
+        r#"
+        redirect = 'example.com' => a URL such as
+        redirect = '//example.com' => a URL such as
+        redirect = 'https://${path}' => a URL such as
+        redirect = 'https:/${path}' => a URL such as
+        redirect = 'https:///a' => a URL such as
+        redirect = '${host}' => a URL such as
+        redirect = 'https://a.test${request_id}' => unknown variable `request_id`
+        redirect = "/a\r\nb" => percent-encoded
+        redirect = { to = '/', status = 304 } => 301, 302, 303, 307 or 308
+        redirect = 'https' | scheme = 'https' => would loop
+        redirect = '/${rest}' | regex = 'a' => what follows a `prefix`
+        "#,
+    );
+}
+
+#[test]
+fn an_edit_that_could_break_a_message_is_refused() {
+    let cases = r#"
+        set.Content-Length = '1' => `Content-Length` frames the message
+        add.transfer_encoding = 'chunked' => `Transfer-Encoding` frames the message
+        remove = ['Connection'] => `Connection` is about one connection
+        remove = ['Content-*'] => `Content-Length` frames the message
+        remove = ['*'] => frames the message
+        remove = ['*-Id'] => only at its end
+        set.a = "1\r\nb: 2" => no line break
+        set.a = ' 1' => no space at an end
+        set.'a:b' = '1' => expected a field name
+        set = { a = '1', A = '2' } => set twice
+        set.a = '${hots}' => did you mean `${host}`?
+        set.a = '${host' => lacks its closing `}`
+        append.a = '1' => unknown key
+        set.a = '${request_id}' | [log] | request_id = false => `log.request_id` is false
+    "#;
+    for side in ["request", "response"] {
+        assert_refused(|edit| route(&format!("{side}_headers.{edit}")), cases);
+    }
+    assert_refused(
+        |edit| route(&format!("request_headers.{edit}")),
+        "
+        remove = ['host'] => exactly one `Host`
+        add.Host = 'a' => exactly one `Host`
+        set.Host = ['a', 'b'] => exactly one `Host`
+        set.Host = 'a/b' => a host with an optional port
+        set.Host = 'a${query}' => a host with an optional port
+        ",
+    );
+}
+
+#[test]
+fn an_error_page_must_be_there_small_and_of_a_known_type() {
+    assert_refused(
+        |line| file(&format!("[error_pages]\n{line}")),
+        "
+        404 = 'absent.html' => cannot read \"absent.html\"
+        404 = 'page.php' => whose extension gives its type
+        200 = 'a.html' => a status from 400 to 599
+        intercept = true => there is no page to show
+        ",
+    );
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("proxy.toml");
+    std::fs::write(&path, file("[error_pages]\n5xx = 'page.html'")).unwrap();
+    for (size, is_valid) in [(256 << 10, true), ((256 << 10) + 1, false)] {
+        std::fs::write(directory.path().join("page.html"), vec![b'a'; size]).unwrap();
+        let error = Config::load(&path).err();
+        assert_eq!(
+            error.map(|it| it.reason().contains("at most 256KiB")),
+            (!is_valid).then_some(true)
+        );
+    }
+}
