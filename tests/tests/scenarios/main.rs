@@ -31,6 +31,7 @@ mod retries;
 mod reuse;
 mod routes;
 mod scenes;
+mod shared_bodies;
 mod sockets;
 mod splicing;
 mod status;

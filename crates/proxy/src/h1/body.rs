@@ -136,3 +136,17 @@ impl Encoding {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_byte_of_a_body_is_read_together_with_what_follows_it() {
+        let mut decoder = BodyDecoder::new(Framing::Length(1 << 20));
+        decoder.skip(decoder.opaque().unwrap() as usize);
+        assert_eq!(decoder.opaque(), None);
+        let decoded = decoder.decode(b"zHTTP/1.1", &Rules::web(), &mut FieldSlots::new(1));
+        assert!(matches!(decoded, Ok((1, Piece::Data(b"z")))));
+    }
+}

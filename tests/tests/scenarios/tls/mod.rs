@@ -1,6 +1,7 @@
 //! TLS on either side of the proxy.
 
 mod backends;
+mod bodies;
 mod certificates;
 mod client_certificates;
 mod connections;

@@ -15,6 +15,8 @@ use crate::telemetry::Resend;
 const LARGE: u64 = 256 * 1024;
 /// How much of a response that nobody wants is read to save its connection.
 const DISCARD_LIMIT: u64 = 64 * 1024;
+/// No TCP segment is as long as this, even on loopback.
+const LARGEST_SEGMENT: usize = 64 * 1024;
 
 impl Engine {
     /// Takes in bytes from the server.
@@ -32,7 +34,7 @@ impl Engine {
         let rest = self.links[id].input.take().feed(bytes, |bytes| self.receive(id, bytes));
         if self.links[id].phase == Phase::Open {
             self.links[id].input = rest;
-            self.settle(id);
+            self.settle(id, bytes.len());
         }
     }
 
@@ -235,13 +237,14 @@ impl Engine {
         }
     }
 
-    /// Follows up a read that has left the link open.
-    pub(super) fn settle(&mut self, id: LinkId) {
+    /// Follows up a read of `count` bytes that has left the link open.
+    pub(super) fn settle(&mut self, id: LinkId, count: usize) {
         self.refile(id);
         let link = &mut self.links[id];
         let Some(leader) = link.leader() else { return };
         let pool = &self.pools[link.pool];
-        if pool.habits.needs_quick_acks(self.now) {
+        // The kernel does not delay the acknowledgement of more than a segment.
+        if count < LARGEST_SEGMENT && pool.habits.needs_quick_acks(self.now) {
             link.acks = Acks::Sent;
             self.commands.push_back(Command::QuickAck(id));
         }

@@ -9,7 +9,7 @@ use crate::engine::{Engine, ExchangeId, SessionId};
 use crate::h1::Encoding;
 use crate::message::{BULK, Flow, Piped};
 
-/// Leave for some bytes of one body to be spliced. It holds until the next event.
+/// Permission to splice some bytes of one body. It holds until the next event.
 #[derive(Clone, Copy)]
 pub(crate) struct Passage {
     pub(crate) session: SessionId,
@@ -52,7 +52,7 @@ impl Engine {
         self.account_for_sent(passage.exchange, count);
         self.note_arrival(passage.link);
         self.note_body(passage.link, count);
-        self.settle(passage.link);
+        self.settle(passage.link, count);
     }
 
     /// The passage for up to `most` bytes of a request, if they need not be kept for a resend.
