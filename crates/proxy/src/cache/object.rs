@@ -65,7 +65,7 @@ impl Draft {
     ) -> Self {
         let freshness = Freshness::of(head, receipt);
         let vary = vary(head);
-        let is_storable = may_store(ask, status, head)
+        let is_storable = may_store(ask, (status, head), &freshness)
             && vary.is_some()
             && (freshness.is_ever_usable() || has_validator(head));
         let (vary, mut selector) = (vary.unwrap_or_default(), Vec::new());

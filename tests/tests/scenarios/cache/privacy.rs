@@ -187,3 +187,20 @@ fn a_misframed_response_is_not_stored() {
     }
     assert_eq!(proxy.metric("cache_objects"), 0.0);
 }
+
+#[test]
+fn no_request_can_have_a_response_that_was_never_fresh_without_the_backends_word() {
+    for (asking, field) in [
+        ("X-Api-Key: a", "X-Any: 1"),
+        ("X-Api-Key: a", "Cache-Control: max-age=0"),
+        ("Cookie: session=a", "Expires: 0"),
+    ] {
+        let (proxy, backend) = start("");
+        fetch((&proxy, &backend), &[asking], &["ETag: \"1\"", field], "secret");
+        for (wish, status) in [("max-stale", 401), ("stale-if-error=3600", 500)] {
+            let mut stranger = ask(&proxy, &[&format!("Cache-Control: {wish}")]);
+            backend.expect("GET /").reply(status, &[], "");
+            stranger.expect(status);
+        }
+    }
+}

@@ -73,7 +73,8 @@ impl Freshness {
         let forbids =
             directives.no_cache || directives.must_revalidate || directives.proxy_revalidate;
         // `s-maxage` forbids only a staleness that the response does not itself allow.
-        let never_stale = forbids || directives.s_maxage.is_some();
+        // One that never had a lifetime may be personal, and is kept only to be validated.
+        let never_stale = forbids || directives.s_maxage.is_some() || lifetime.is_zero();
         let grace = |stated: Option<u32>| span(stated.filter(|_| !forbids).unwrap_or(0));
         Self {
             asked_at: receipt.asked_at,
@@ -131,7 +132,12 @@ impl Freshness {
 
     /// Whether it can ever be used without being validated.
     pub(in crate::cache) fn is_ever_usable(&self) -> bool {
-        self.initial_age < self.lifetime + self.while_revalidating.max(self.if_error)
+        self.initial_age < self.last_use()
+    }
+
+    /// The age up to which the response itself allows some use without validation.
+    pub(super) fn last_use(&self) -> Duration {
+        self.lifetime + self.while_revalidating.max(self.if_error)
     }
 
     /// The staleness that a request would put up with, if the response lets it.

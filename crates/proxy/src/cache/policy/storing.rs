@@ -2,8 +2,8 @@
 
 use throughline_parser::tokens;
 
-use super::Ask;
 use super::directives::Directives;
+use super::{Ask, Freshness};
 use crate::cache::lines::{fields, value, values};
 use crate::message::{names_event_stream, reason_phrase};
 
@@ -11,7 +11,11 @@ use crate::message::{names_event_stream, reason_phrase};
 const MOST_VARY: usize = 16;
 
 /// Whether a response with this status and head may be given to others than the one who asked.
-pub(in crate::cache) fn may_store(ask: &Ask<'_>, status: u16, head: &[u8]) -> bool {
+pub(in crate::cache) fn may_store(
+    ask: &Ask<'_>,
+    (status, head): (u16, &[u8]),
+    freshness: &Freshness,
+) -> bool {
     let directives = Directives::of(head);
     let is_private = directives.no_store
         || directives.private
@@ -22,14 +26,16 @@ pub(in crate::cache) fn may_store(ask: &Ask<'_>, status: u16, head: &[u8]) -> bo
         matches!(status, ..200 | 206 | 304 | 412 | 416 | 417 | 428 | 429 | 431 | 511);
     let is_strange = directives.must_understand && reason_phrase(status).is_empty();
     let is_endless = value(head, "content-type").is_some_and(names_event_stream);
-    let is_meant = directives.public
-        || directives.max_age.or(directives.s_maxage).is_some()
-        || value(head, "expires").is_some();
+    let states_lifetime =
+        directives.max_age.or(directives.s_maxage).is_some() || value(head, "expires").is_some();
+    // `max-age=0` and an `Expires` in the past are how many backends ask not to be cached.
+    let is_meant = directives.public || (states_lifetime && !freshness.last_use().is_zero());
     // RFC 9110 §15.1. A backend that says nothing about caches may not have thought of them, so
     // what it gives to a client that it can recognise is taken to be personal.
     let may_guess =
         matches!(status, 200 | 203 | 204 | 300 | 301 | 308 | 404 | 405 | 410 | 414 | 501)
             && !ask.has_cookie
+            && !ask.is_authorised
             && !values(head, "pragma")
                 .flat_map(tokens)
                 .any(|it| it.eq_ignore_ascii_case(b"no-cache"));

@@ -127,12 +127,20 @@ fn only_what_is_public_may_be_stored() {
         ("", 200, "Pragma: no-cache", false),
         ("Cookie: a=b", 200, "", false),
         ("Cookie: a=b", 200, "Cache-Control: max-age=1", true),
+        ("Cookie: a=b", 200, "Cache-Control: max-age=0", false),
+        ("Cookie: a=b", 200, "Cache-Control: max-age=1, no-cache", false),
+        ("Cookie: a=b", 200, "Expires: 0", false),
+        ("Cookie: a=b", 200, "Cache-Control: max-age=0, public", true),
+        ("Cookie: a=b", 200, "Cache-Control: max-age=0, stale-while-revalidate=1", true),
+        ("Authorization: x", 200, "Cache-Control: must-revalidate", false),
+        ("Authorization: x", 200, "Cache-Control: max-age=0, must-revalidate", false),
         ("Authorization: x", 200, "Cache-Control: max-age=1", false),
         ("Authorization: x", 200, "Cache-Control: max-age=1, public", true),
         ("Authorization: x", 200, "Cache-Control: max-age=1, must-revalidate", true),
         ("Authorization: x", 200, "Cache-Control: s-maxage=1", true),
     ] {
-        let allowed = may_store(&Ask::of(&request(asking)), status, &response(fields));
+        let allowed =
+            may_store(&Ask::of(&request(asking)), (status, &response(fields)), &received(fields).0);
         assert_eq!(allowed, expected, "{asking} / {status} {fields}");
     }
 }
