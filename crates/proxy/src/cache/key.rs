@@ -63,11 +63,15 @@ impl Key {
     #[inline]
     fn push_field(&mut self, line: Line<'_>) {
         if !line.is("forwarded") {
-            return self.bytes.extend_from_slice(line.whole);
+            self.bytes.extend(line.name.iter().map(u8::to_ascii_lowercase));
+            return self.push(&[b":", line.value, b"\n"]);
         }
         let names_a_peer = |pair: &[u8]| {
-            let name = pair.split(|&byte| byte == b'=').next().unwrap_or_default();
-            name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by")
+            let mut sides = pair.split(|&byte| byte == b'=');
+            let name = sides.next().unwrap_or_default();
+            // A lax backend finds a `host=` even inside the value of another pair.
+            (name.eq_ignore_ascii_case(b"for") || name.eq_ignore_ascii_case(b"by"))
+                && sides.count() == 1
         };
         for pair in members(line.value, b",;").filter(|pair| !names_a_peer(pair)) {
             self.push(&[b"forwarded: ", pair, b"\n"]);
@@ -98,7 +102,7 @@ pub(super) fn path_of(url: &[u8]) -> &[u8] {
 /// Writes what a request says in the fields that `vary` lists in lower case (RFC 9111 §4.1).
 pub(super) fn push_selector(vary: &[u8], request: &[u8], to: &mut Vec<u8>) {
     for name in tokens(vary) {
-        // In these, neither case nor white space means anything.
+        // In these, neither case nor white space around a comma means anything.
         let is_loose = matches!(name, b"accept-encoding" | b"accept-language");
         for line in fields(request).filter(|line| reads_as(line.name, name)) {
             // Some backends take `X_Tenant` for `X-Tenant` and some do not, so it is like neither.
@@ -106,8 +110,10 @@ pub(super) fn push_selector(vary: &[u8], request: &[u8], to: &mut Vec<u8>) {
                 to.extend_from_slice(line.name);
             }
             if is_loose {
-                let letters = line.value.iter().filter(|byte| !byte.is_ascii_whitespace());
-                to.extend(letters.map(u8::to_ascii_lowercase));
+                for member in line.value.split(|&byte| byte == b',') {
+                    to.extend(member.trim_ascii().iter().map(u8::to_ascii_lowercase));
+                    to.push(b',');
+                }
             } else {
                 to.extend_from_slice(line.value);
             }

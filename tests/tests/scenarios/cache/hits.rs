@@ -117,6 +117,7 @@ fn each_variant_answers_the_requests_that_select_it() {
     let (proxy, backend) = start("");
     let variants = [
         (&["Accept-Encoding: gzip, br"][..], "packed"),
+        (&["Accept-Encoding: g zip, br"], "garbled"),
         (&["Accept-Encoding:"], "empty"),
         (&[], "absent"),
     ];

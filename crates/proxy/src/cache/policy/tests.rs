@@ -213,10 +213,12 @@ fn the_key_has_what_names_the_resource_and_not_what_names_the_client() {
     for fields in ["X-Forwarded-For: ::1", "Forwarded: for=\"[::1]\";by=x", "Cookie: a=b"] {
         assert_eq!(facet(fields), facet(""), "{fields}");
     }
+    assert_eq!(facet("host:a.test"), facet("Host: a.test"));
     for fields in [
         "Host: A.test",
         "X-Forwarded-Prefix: /a",
         "Forwarded: for=x;host=b.test",
+        "Forwarded: for=\"x;host=b.test\"",
         "X_Original_URL: /other",
         "X-HTTP-Method-Override: DELETE",
     ] {
