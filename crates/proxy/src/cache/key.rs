@@ -19,6 +19,11 @@ pub(crate) struct Key {
 }
 
 impl Key {
+    /// What the facets of a route's requests to one upstream begin with.
+    pub(crate) fn scope(upstream: &str, edits_digest: u64) -> Box<[u8]> {
+        [upstream.as_bytes(), b"\n", &edits_digest.to_le_bytes()].concat().into()
+    }
+
     /// Begins anew with the URL of a request.
     #[inline]
     pub(crate) fn locate(&mut self, host: &[u8], target: &[u8]) {
@@ -82,6 +87,10 @@ impl Key {
     fn push(&mut self, pieces: &[&[u8]]) {
         pieces.iter().for_each(|piece| self.bytes.extend_from_slice(piece));
     }
+}
+
+pub(super) fn is_of_upstream(facet: &[u8], upstream: &str) -> bool {
+    facet.strip_prefix(upstream.as_bytes()).is_some_and(|rest| rest.starts_with(b"\n"))
 }
 
 #[inline]

@@ -204,3 +204,25 @@ fn no_request_can_have_a_response_that_was_never_fresh_without_the_backends_word
         }
     }
 }
+
+#[test]
+fn misframing_that_shows_late_removes_what_that_upstream_has_had_stored() {
+    let other = Backend::start();
+    let (proxy, backend) = crate::scenes::start(&format!(
+        "{ONE_PIPELINE}[upstream.app2]\nservers = ['{other}']
+        [[route]]\nprefix = '/other'\nupstream = 'app2'\ncache = true
+        [[route]]\nprefix = '/'\nupstream = 'app'\ncache = true"
+    ));
+    miss(&proxy, &other, &get("/other"), "sound");
+    let ([mut a, mut b], [first, second]) = pipeline(&proxy, &backend, ["/a", "/b"]);
+    // The length of the first body takes in the start of the second response.
+    let start_of_next = "HTTP/1.1 200 OK\r\nSet-Cookie: secret\r\n";
+    first.reply(200, &[FRESH], start_of_next);
+    a.expect_ok(start_of_next);
+    second.send("Content-Length: 0\r\n\r\n");
+    backend.expect("GET /b").echo();
+    b.expect_ok("/b");
+
+    miss(&proxy, &backend, &get("/a"), "right");
+    expect_hit(&mut proxy.get("/other"), "sound");
+}

@@ -28,7 +28,7 @@ pub(crate) use flights::{FlightId, Landing};
 use shelf::{Removed, Shelf};
 pub(crate) use ticket::Ticket;
 
-use super::key::push_selector;
+use super::key::{is_of_upstream, push_selector};
 use super::{Ask, Forwarded, Key, Object, Purge, Receipt};
 
 /// How many of the shelf's places a purge looks through before it lets others have the lock.
@@ -164,16 +164,16 @@ impl Cache {
             return self.invalidate(url, Removal::Purged);
         }
         let voided = self.flights().void_where(|url| purge.covers(url));
-        let (places, mut count) = (self.read().places(), 0);
-        for first in (0..places).step_by(PURGE_STEP) {
-            let shelf = self.read();
-            let urls = shelf.urls(first..first + PURGE_STEP).filter(|url| purge.covers(url));
-            let urls: Vec<_> = urls.cloned().collect();
-            drop(shelf);
-            count += urls.iter().map(|url| self.remove(url, Removal::Purged)).sum::<usize>();
-        }
+        let count = self.sweep(Removal::Purged, |url, _| purge.covers(url));
         self.announce(voided, Landing::LookAgain);
         count
+    }
+
+    /// Removes all that has come from an upstream, and keeps out all that is being fetched.
+    pub(crate) fn disown(&self, upstream: &str) {
+        let voided = self.flights().void_where(|_| true);
+        self.sweep(Removal::Invalidated, |_, object| is_of_upstream(&object.draft.facet, upstream));
+        self.announce(voided, Landing::LookAgain);
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -213,6 +213,19 @@ impl Cache {
         }
         let removed = self.write().remove(url, |_| true);
         self.count(why, &removed)
+    }
+
+    /// Removes the objects that are `chosen` by their URL and themselves, and says how many.
+    fn sweep(&self, why: Removal, chosen: impl Fn(&[u8], &Object) -> bool) -> usize {
+        let (places, mut count) = (self.read().places(), 0);
+        for first in (0..places).step_by(PURGE_STEP) {
+            let urls = self.read().urls(first..first + PURGE_STEP, &chosen);
+            for url in urls {
+                let removed = self.write().remove(&url, |object| chosen(&url, object));
+                count += self.count(why, &removed);
+            }
+        }
+        count
     }
 
     fn count(&self, why: Removal, removed: &Removed) -> usize {

@@ -120,9 +120,16 @@ impl Shelf {
         self.deduct(queue, removed)
     }
 
-    /// The URLs in some of the [`Self::places`]. An entry never changes its place.
-    pub(super) fn urls(&self, places: Range<usize>) -> impl Iterator<Item = &Arc<[u8]>> {
-        places.filter_map(|place| self.entries.key_at(place)).map(|key| &self.entries[key].url)
+    /// The URLs in some of the [`Self::places`] that have an object which is `chosen`. An entry
+    /// never changes its place.
+    pub(super) fn urls(
+        &self,
+        places: Range<usize>,
+        chosen: impl Fn(&[u8], &Object) -> bool,
+    ) -> Vec<Arc<[u8]>> {
+        let entries = places.filter_map(|place| Some(&self.entries[self.entries.key_at(place)?]));
+        let has_one = |entry: &&Entry| entry.variants.iter().any(|it| chosen(&entry.url, it));
+        entries.filter(has_one).map(|entry| Arc::clone(&entry.url)).collect()
     }
 
     /// Takes the entry that is least worth keeping. The main queue gives one up only if it holds

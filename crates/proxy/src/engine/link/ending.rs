@@ -156,6 +156,7 @@ impl Engine {
             "bytes after a response did not begin the next one"
         };
         self.stop_pipelining(pool, cause);
+        self.desk.distrust(&self.pools[pool].settings.name);
         self.close_link(id, Resend::Misframed);
         // One response too many puts in doubt whose all the recent ones were. A body that runs on
         // into something else may hold a part of another's response. None has left yet.

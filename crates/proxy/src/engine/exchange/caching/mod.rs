@@ -126,6 +126,12 @@ impl CacheDesk {
         sessions.iter().filter(move |(id, _)| Some(*id) != own)
     }
 
+    /// One of the upstream's servers has misframed a response in a pipeline. That can show a few
+    /// reads late, when a part of one response has already been stored as another.
+    pub(in crate::engine) fn distrust(&self, upstream: &str) {
+        self.cache.disown(upstream);
+    }
+
     /// Has [`Engine::tend_cache`] look at an exchange that has a [`Caching`].
     pub(super) fn stir(&mut self, id: ExchangeId) {
         if self.stirred.last() != Some(&id) {
@@ -136,8 +142,7 @@ impl CacheDesk {
 
 impl CacheTerms {
     pub(in crate::engine) fn new(upstream: &str, edits_digest: u64, config: &Config) -> Self {
-        let scope = [&edits_digest.to_le_bytes(), upstream.as_bytes()].concat().into();
-        Self { scope, id_field: config.log.request_id.clone() }
+        Self { scope: Key::scope(upstream, edits_digest), id_field: config.log.request_id.clone() }
     }
 }
 
