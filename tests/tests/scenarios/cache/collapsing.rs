@@ -1,5 +1,7 @@
 //! Concurrent misses share one fetch, and nothing that happens to its client holds the others up.
 
+use std::time::{Duration, Instant};
+
 use throughline_tests::http2::{Code, Connection};
 use throughline_tests::{Backend, Setup, chunk};
 
@@ -178,4 +180,25 @@ fn nobody_waits_for_long_for_a_body_that_trickles() {
     backend.expect("GET /").ok("its own");
     waiter.expect_ok("its own");
     fetch((&proxy, &backend), &[], &[], "another");
+}
+
+#[test]
+fn a_request_that_has_waited_in_vain_has_all_of_its_timeout_for_its_own_fetch() {
+    let route = |timeout: &str| {
+        format!(
+            "[[route]]\nheaders = {{ X-Timeout = '{timeout}' }}\ncache = true
+            forward_timeout = '{timeout}'\n"
+        )
+    };
+    let (proxy, backend) = start(&(route("4s") + &route("200ms")));
+    let (_leader, exchange, []) = crowd(&proxy, &backend);
+    let mut waiter = ask(&proxy, &["X-Timeout: 4s"]);
+    proxy.await_metric("cache_waiting", 1);
+    ask(&proxy, &["X-Timeout: 200ms"]).expect(504);
+
+    let released_at = Instant::now();
+    exchange.reply(200, &["Cache-Control: private"], "the leader's");
+    let _unanswered = backend.expect("GET /");
+    waiter.expect(504);
+    assert!(released_at.elapsed() > Duration::from_millis(3900));
 }

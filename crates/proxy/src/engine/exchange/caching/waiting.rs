@@ -11,8 +11,10 @@ impl Engine {
         while let Some((_, &id)) = self.desk.waiters.range((flight, 0)..=(flight, u64::MAX)).next()
         {
             self.stop_following(id);
-            let Exchange { caching, request, response, .. } = &mut self.exchanges[id];
+            let Exchange { caching, request, response, ready_at, .. } = &mut self.exchanges[id];
             let Some(caching) = caching.take() else { continue };
+            // A backend that answers in time must not be blamed for the time spent behind another.
+            ready_at.take_if(|_| landing != Landing::Failed);
             let ask = caching.ask(&request.head);
             let stand_in = (caching.stored.as_ref()).filter(|stored| {
                 landing == Landing::Failed && stored.covers_failure(&ask, self.now)
@@ -27,7 +29,7 @@ impl Engine {
         }
     }
 
-    /// The wait counts towards the request's own `forward_timeout`.
+    /// The wait is bounded by the request's own `forward_timeout`.
     pub(super) fn follow(&mut self, id: ExchangeId, mut caching: Box<Caching>, flight: FlightId) {
         caching.awaited = Some(flight);
         caching.waits += 1;
