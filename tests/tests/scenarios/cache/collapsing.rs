@@ -202,3 +202,19 @@ fn a_request_that_has_waited_in_vain_has_all_of_its_timeout_for_its_own_fetch() 
     waiter.expect(504);
     assert!(released_at.elapsed() > Duration::from_millis(3900));
 }
+
+#[test]
+fn a_range_whose_client_has_left_still_leads_to_one_fetch_of_the_whole() {
+    let (proxy, backend) = start("");
+    let leader = ask(&proxy, &["Range: bytes=0-1"]);
+    let exchange = backend.expect("GET /");
+    let mut waiters = [(); 3].map(|()| proxy.get("/"));
+    proxy.await_metric("cache_waiting", 3);
+    leader.reset();
+    proxy.await_metric("abandoned_requests_total", 1);
+    exchange.reply(206, &[FRESH, "Content-Range: bytes 0-1/4"], "pa");
+
+    backend.expect("GET /").reply(200, &[FRESH], "page");
+    waiters.iter_mut().for_each(|waiter| drop(waiter.expect_ok("page")));
+    backend.expect_nothing();
+}

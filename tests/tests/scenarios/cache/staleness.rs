@@ -183,3 +183,22 @@ fn a_refresh_is_no_connection_of_the_client_that_caused_it() {
     refresh.reply(200, &[FRESH], "new");
     wait_until("the refreshed response", || proxy.get("/").expect(200).text() == "new");
 }
+
+#[test]
+fn a_range_that_has_turned_private_removes_the_stored_response() {
+    let (proxy, backend) = with_stale("stale-if-error=3600");
+    let mut client = ask(&proxy, &["Range: bytes=0-0"]);
+    let fields = ["Cache-Control: private", "Content-Range: bytes 0-0/3"];
+    backend.expect("GET /").reply(206, &fields, "n");
+    client.expect(206);
+    assert_eq!(proxy.metric("cache_objects"), 0.0);
+}
+
+#[test]
+fn interim_responses_do_not_stop_a_refresh() {
+    let (proxy, backend) = with_stale("stale-while-revalidate=3600");
+    expect_hit(&mut proxy.get("/"), "old");
+    let hints = format!("HTTP/1.1 103 Early Hints\r\nLink: </{}>\r\n\r\n", "a".repeat(4000));
+    backend.expect("GET /").send(hints.repeat(100)).reply(200, &[FRESH], "new");
+    wait_until("the refreshed response", || proxy.get("/").expect(200).text() == "new");
+}

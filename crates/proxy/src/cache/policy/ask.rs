@@ -111,6 +111,11 @@ impl<'a> Ask<'a> {
         self.wishes.only_if_cached
     }
 
+    /// Whether a range or a condition may get it less than the whole response.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.has_range || self.is_conditional
+    }
+
     /// Whether nothing will do that the backend has not confirmed for this very request.
     pub(crate) fn insists(&self) -> bool {
         self.wishes.no_cache || self.wishes.max_age == Some(0)

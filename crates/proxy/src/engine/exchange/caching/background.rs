@@ -54,7 +54,9 @@ impl Engine {
             }
             _ => {}
         }
+        // One that is pending waits for its client's turn, which will now never come.
         let is_needed = !matches!(how, Departure::Panic | Departure::Shutdown)
+            && exchange.place != Place::Pending
             && caching.ticket.as_ref().is_some_and(Ticket::is_awaited);
         let Some(session) = is_needed.then(|| self.enter_background(id)).flatten() else {
             // A response that has come may not have been looked at yet.

@@ -101,8 +101,8 @@ impl Engine {
         let draft = Draft::new(&caching.key, &ask, (status, lines), id_field(terms), receipt);
         if is_glimpse {
             let fits = head.status == 304 || whole_length(lines).is_some_and(|it| cache.admits(it));
-            if !draft.is_storable || !fits || caching.role == Role::Background {
-                ticket.release(Landing::GoAlone, self.now);
+            if !draft.is_storable || !fits || !ask.is_partial() {
+                self.decline(caching, ticket);
             } else if ticket.leads() {
                 let whole = Caching::new(caching.key.clone(), Role::Background, caching.why);
                 self.fetch_in_background(id, whole, None, ticket);

@@ -243,9 +243,13 @@ impl Engine {
         if let Stage::Asking(arrival) = caching.stage {
             answered = self.judge_head(id, &mut caching, arrival);
         }
-        let has_drained = self.drain(id, &mut caching);
-        if caching.role == Role::Background && caching.ticket.is_none() {
-            return self.end_background(id);
+        let mut has_drained = self.drain(id, &mut caching);
+        if caching.role == Role::Background {
+            if caching.ticket.is_none() {
+                return self.end_background(id);
+            }
+            // Nobody takes these, and enough of them would stop the link for good.
+            has_drained |= !self.exchanges[id].response.interim().take().is_empty();
         }
         match answered {
             Some(outcome) => self.conclude_from_cache(id, outcome),
