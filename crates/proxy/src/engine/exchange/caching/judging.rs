@@ -89,7 +89,7 @@ impl Engine {
 
     fn consider_storing(&mut self, id: ExchangeId, caching: &mut Caching, arrival: Arrival) {
         let Exchange { request, response, terms, .. } = &self.exchanges[id];
-        let (Some(mut ticket), Some(head)) = (caching.ticket.take(), response.head()) else {
+        let (Some(ticket), Some(head)) = (caching.ticket.take(), response.head()) else {
             return;
         };
         let (ask, cache) = (caching.ask(&request.head), &self.desk.cache);
