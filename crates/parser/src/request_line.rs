@@ -152,6 +152,11 @@ impl Progress {
         }
         line.target = Span::within(start, *cursor);
         (line.authority, line.path) = target::split(line.method, line.target, buf)?;
+        // It takes the place of `Host`, and so must not get round that field's alphabet.
+        let authority = line.authority.of(buf);
+        if !authority.is_empty() && rules.field(b"host").prefix_len(authority) < authority.len() {
+            return Err(ErrorKind::InvalidHost.at(line.authority.start()).into());
+        }
         if rules.is_exact()
             && let Some(offset) = path_fault(line.path.of(buf))
         {

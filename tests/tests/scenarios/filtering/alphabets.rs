@@ -69,8 +69,13 @@ fn a_field_cannot_slip_by_as_another_spelling_a_repeat_or_a_trailer() {
 
 #[test]
 fn the_authority_of_an_absolute_target_is_held_to_the_alphabet_of_host() {
-    let site = Site::start("[[route]]\nalphabets.headers.host.deny = '$'");
-    expect_refusal(&mut site.proxy.get("http://a$b.test/"), 400);
+    for table in ["[alphabets]", "[[route]]\n[route.alphabets]"] {
+        for part in ["headers.host", "header_value"] {
+            let site = Site::start(&format!("{table}\n{part}.deny = '$'"));
+            expect_refusal(&mut site.proxy.get("http://a$b.test/"), 400);
+            site.proxy.get("http://a.test/$").expect_ok("/$");
+        }
+    }
 }
 
 #[test]
