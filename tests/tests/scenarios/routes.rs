@@ -112,3 +112,14 @@ fn a_request_that_matches_no_route_gets_404() {
     proxy.get("/api").expect_ok("/api");
     assert_eq!(origin.requests().len(), 1);
 }
+
+#[test]
+fn a_host_that_is_set_from_the_clients_is_never_forwarded_invalid() {
+    let (proxy, backend) =
+        crate::scenes::start("[[route]]\nrequest_headers.set.Host = '${host}.internal'");
+    for head in ["GET / HTTP/1.1\r\nHost: [::1]\r\n\r\n", "GET http://[::1]/ HTTP/1.0\r\n\r\n"] {
+        proxy.send(head).expect(400);
+    }
+    let _client = proxy.send("GET /good HTTP/1.1\r\nHost: A:80\r\n\r\n");
+    backend.expect("GET /good").has("Host", "a.internal");
+}

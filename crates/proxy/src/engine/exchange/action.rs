@@ -1,6 +1,6 @@
 //! Carries out what a route does besides plain forwarding: its own answers, and its field edits.
 
-use throughline_parser::{Known, Method};
+use throughline_parser::{Known, Method, is_valid_host};
 
 use super::forward::is_precondition;
 use super::{ExchangeId, Request, caller};
@@ -59,18 +59,25 @@ pub(super) fn halt_for(answer: &Answer, facts: &Facts<'_>) -> Halt {
 
 /// Edits the forwarded head. A field that goes in counts as if the client had sent it, and one that
 /// comes out leaves the request treated with no less care.
-pub(super) fn edit_fields(edits: &FieldEdits, facts: &Facts<'_>, request: &mut Request) {
+pub(super) fn edit_fields(
+    edits: &FieldEdits,
+    facts: &Facts<'_>,
+    request: &mut Request,
+) -> Result<(), Refusal> {
     let appended = edits.apply(&mut request.head, facts);
     for (name, line) in field_lines(&request.head[appended..]) {
         let value = line[name.len() + 1..].trim_ascii();
         match Known::of(name) {
             Known::Accept => request.accepts_event_stream |= names_event_stream(value),
+            // The client may have named no host, or an address that the route builds a name on.
+            Known::Host if !is_valid_host(value) => return Err(Refusal::NoHost),
             Known::Expect => request.has_expect = true,
             Known::Authorization => request.binds_connection |= authenticates_connection(value),
             known => request.is_conditional |= is_precondition(known),
         }
     }
     request.awaits_continue &= !edits.drops(b"expect");
+    Ok(())
 }
 
 impl Engine {

@@ -227,7 +227,7 @@ impl Engine {
         }
         forwarding.write(&mut request)?;
         if let Some(rewrite) = &terms.rewrite {
-            edit_fields(&rewrite.fields, &facts(), &mut request);
+            edit_fields(&rewrite.fields, &facts(), &mut request)?;
         }
         if request.why_alone().is_none() {
             request.sharing = Sharing::Pipelined(PathKind::of(forwarding.target));
