@@ -33,8 +33,15 @@ pub(super) struct Screening {
 /// The terms on which a connection may be taken on, to be given to [`Engine::keep_ticket`].
 pub(crate) enum Ticket {
     Uncounted,
-    Counted { _pass: Pass },
-    TurnedAway { refusal: Refusal, _place: Rc<()> },
+    /// Its PROXY header named no client, so there is nobody to limit.
+    Balancer,
+    Counted {
+        _pass: Pass,
+    },
+    TurnedAway {
+        refusal: Refusal,
+        _place: Rc<()>,
+    },
 }
 
 impl Ticket {
@@ -42,14 +49,21 @@ impl Ticket {
     pub(crate) fn refusal(&self) -> Option<Refusal> {
         match self {
             Self::TurnedAway { refusal, .. } => Some(*refusal),
-            Self::Uncounted | Self::Counted { .. } => None,
+            Self::Uncounted | Self::Balancer | Self::Counted { .. } => None,
         }
     }
 }
 
 impl Session {
     fn visitor(&self) -> Visitor {
-        Visitor::new(self.peer, &self.listener)
+        self.visitor_at(self.peer)
+    }
+
+    fn visitor_at(&self, address: IpAddr) -> Visitor {
+        if self.is_balancer && address == self.peer {
+            return Visitor::balancer(address);
+        }
+        Visitor::new(address, &self.listener)
     }
 }
 
@@ -85,11 +99,11 @@ impl Engine {
 
     #[inline]
     pub(crate) fn keep_ticket(&mut self, session: SessionId, ticket: Ticket) {
-        if let Some(screening) = &mut self.screening
-            && !matches!(ticket, Ticket::Uncounted)
-            && self.sessions.get(session).is_some()
-        {
-            screening.tickets.insert(session, ticket);
+        match (ticket, self.sessions.get_mut(session), &mut self.screening) {
+            (Ticket::Uncounted, ..) => {}
+            (Ticket::Balancer, Some(session), _) => session.is_balancer = true,
+            (ticket, Some(_), Some(screening)) => screening.tickets.insert(session, ticket),
+            _ => {}
         }
     }
 
@@ -175,7 +189,7 @@ impl Screening {
         head: &RequestHead<'_>,
         now: Instant,
     ) -> Result<(), Refusal> {
-        let visitor = Visitor::new(client_address(session, head), &session.listener);
+        let visitor = session.visitor_at(client_address(session, head));
         self.filter.screen_request(visitor, route, head, now).map_err(Refusal::Filtered)
     }
 

@@ -19,6 +19,8 @@ pub(crate) struct Session {
     pub(super) listener: Rc<Listener>,
     /// Whether the peer is a proxy whose word about the client counts.
     pub(super) trusted: bool,
+    /// Whether the peer sent a PROXY header that named no client.
+    pub(super) is_balancer: bool,
     /// Whether it is under TLS, which a reload may have changed for its listener since.
     pub(super) is_secure: bool,
     /// The subject of the client's verified certificate.
@@ -46,6 +48,7 @@ impl Session {
             peer,
             peer_text: AddressText::new(peer),
             trusted: listener.trusts(peer),
+            is_balancer: false,
             is_secure: listener.tls.is_some(),
             subject: None,
             listener,

@@ -57,8 +57,12 @@ struct Hearing<'a> {
 
 impl Visitor {
     pub(crate) fn new(address: IpAddr, listener: &Listener) -> Self {
-        let is_proxy = listener.trusts(address) || listener.expects_proxy_header(address);
-        Self { address: address.to_canonical(), is_proxy }
+        Self { address: address.to_canonical(), is_proxy: listener.trusts(address) }
+    }
+
+    /// One whose PROXY header named no client.
+    pub(crate) fn balancer(address: IpAddr) -> Self {
+        Self { address: address.to_canonical(), is_proxy: true }
     }
 }
 

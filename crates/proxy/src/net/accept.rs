@@ -21,6 +21,7 @@ use super::sockets::{Sockets, Stream};
 use super::steering::{Helm, Newcomer, ROOM};
 use super::sys::Watched;
 use crate::config::Listener;
+use crate::engine::Ticket;
 use crate::message::Refusal;
 use crate::telemetry::Throttle;
 use crate::worker::Worker;
@@ -102,6 +103,10 @@ impl Arrival {
             let _ = socket.set_linger(Some(Duration::ZERO));
             return;
         };
+        self.enter_with(ticket, socket, worker);
+    }
+
+    pub(super) fn enter_with(self, ticket: Ticket, socket: Socket, worker: &mut Worker<Sockets>) {
         let refusal = ticket.refusal().or(self.refusal);
         match Stream::accepted(socket, self.seat, &self.listener, refusal.is_some()) {
             Ok(stream) => {

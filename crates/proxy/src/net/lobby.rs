@@ -15,6 +15,7 @@ use super::bell::{Bell, Ring};
 use super::proxy_header::ProxyHeader;
 use super::sockets::Sockets;
 use super::sys::Watched;
+use crate::engine::Ticket;
 use crate::message::Refusal;
 use crate::store::{Alarms, Key, Slab};
 use crate::telemetry::Throttle;
@@ -134,10 +135,11 @@ impl Lobby {
         worker: &mut Worker<Sockets>,
     ) {
         match outcome {
-            Outcome::Named(client) => {
-                arrival.peer = client.unwrap_or(arrival.peer);
+            Outcome::Named(Some(client)) => {
+                arrival.peer = client;
                 arrival.enter(socket, worker);
             }
+            Outcome::Named(None) => arrival.enter_with(Ticket::Balancer, socket, worker),
             Outcome::Left => {}
             // The protocol has no answer to a bad header but to close.
             Outcome::Failed(cause) => {

@@ -82,3 +82,15 @@ fn a_proxy_header_names_whom_the_limits_are_for_and_the_balancer_has_none() {
     let _held = [named(2), "PROXY UNKNOWN\r\n".into(), "PROXY UNKNOWN\r\n".into()].map(served);
     assert_eq!(proxy.metric("filter_bans_total"), 1.0);
 }
+
+#[test]
+fn a_client_is_limited_even_in_a_network_that_may_send_proxy_headers() {
+    let origin = Origin::echoing();
+    let proxy = Setup::before(&[&origin])
+        .listener("proxy_protocol_from = ['0.0.0.0/0']")
+        .start("[limits.per_client]\nrequests = '1/h'");
+    for (header, second) in [("TCP4 192.0.2.1 10.0.0.1 1 2", 429), ("UNKNOWN", 200)] {
+        let mut client = proxy.send(format!("PROXY {header}\r\n{0}{0}", get("/")));
+        assert_eq!([(); 2].map(|()| client.response().status()), [200, second], "{header}");
+    }
+}
