@@ -6,7 +6,7 @@ use std::fmt;
 use throughline_simd::Alphabet;
 
 use super::Objection;
-use crate::message::{Buffer, RequestHead};
+use crate::message::{Buffer, RequestHead, spelt_alike};
 use crate::route::normal::{hex_pair, split_query};
 
 /// The bytes that one part of a request may have.
@@ -66,7 +66,7 @@ impl AlphabetRule {
         let byte = fields.find_map(|(name, value)| match &self.part {
             Part::FieldNames => self.stranger(name),
             Part::FieldValues => self.stranger(value),
-            Part::Field(own) if is_spelling_of(name, own) => self.stranger(value),
+            Part::Field(own) if spelt_alike(name, own.as_bytes()) => self.stranger(value),
             _ => None,
         })?;
         Some(Objection::stranger(&self.part, byte, self.report_only))
@@ -110,16 +110,9 @@ impl AlphabetRule {
     }
 }
 
-/// CGI, and the many interfaces that follow it, cannot tell `User_Agent` from `User-Agent`.
-pub(super) fn is_spelling_of(name: &[u8], lower_case: &str) -> bool {
-    let fold = |&byte: &u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
-    name.len() == lower_case.len()
-        && name.iter().map(fold).eq(lower_case.as_bytes().iter().map(fold))
-}
-
 impl<'a> RequestHead<'a> {
     /// Each field's name and value.
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+    fn pairs(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         self.fields.iter().map(|field| (field.name.of(self.bytes), field.value.of(self.bytes)))
     }
 }

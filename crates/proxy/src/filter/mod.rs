@@ -6,6 +6,7 @@
 //! - A [`Filter`] is one worker's use of the two. It reads no clock.
 
 mod alphabets;
+mod keys;
 mod ledger;
 mod networks;
 mod objection;

@@ -4,12 +4,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use throughline_parser::Known;
 use tracing::warn;
 
-use super::alphabets::is_spelling_of;
+use super::keys::Keys;
 use super::ledger::{Scope, Spender};
-use super::{Block, FilterStats, Ground, Ledger, LimitKey, Objection, Pass, Policy, RateLimit};
+use super::{Block, FilterStats, Ground, Ledger, Objection, Pass, Policy, RateLimit};
 use crate::config::{Config, Listener};
 use crate::message::RequestHead;
 use crate::telemetry::{Own, Throttle};
@@ -191,26 +190,13 @@ impl Hearing<'_> {
         scope: Scope<'_>,
         head: &RequestHead<'_>,
     ) -> Result<(), Block> {
-        let mut has_key = false;
-        let mut pay = |key: &[u8]| {
-            has_key = true;
-            self.spend(limit, scope, Spender::Key(key))
+        let Some(keys) = Keys::of(head, &limit.key) else {
+            let excess = Objection::passing(Ground::RequestRate, Duration::ZERO, limit.report_only);
+            return self.weigh(Some(excess));
         };
-        match &limit.key {
-            LimitKey::Client => {}
-            LimitKey::Header(own) => (head.pairs())
-                .filter(|(name, value)| is_spelling_of(name, own) && !value.is_empty())
-                .try_for_each(|(_, value)| pay(value))?,
-            LimitKey::Cookie(own) => (head.values(Known::Cookie))
-                .flat_map(|value| value.split(|&byte| byte == b';'))
-                .filter_map(|pair| {
-                    pair.trim_ascii().strip_prefix(own.as_bytes())?.strip_prefix(b"=")
-                })
-                .filter(|value| !value.is_empty())
-                .try_for_each(pay)?,
-        }
+        keys.iter().try_for_each(|key| self.spend(limit, scope, Spender::Key(&key)))?;
         match self.client {
-            Some(client) if !has_key => self.spend(limit, scope, Spender::Address(client)),
+            Some(client) if !keys.is_sure => self.spend(limit, scope, Spender::Address(client)),
             _ => Ok(()),
         }
     }

@@ -108,15 +108,14 @@ pub(crate) fn imitates_ours(name: &[u8]) -> bool {
         && (reads_as(&name[..name.len().min(12)], b"x-forwarded-")
             || reads_as(name, b"content-length")
             || reads_as(name, b"transfer-encoding"));
-    is_respelt || (name.len() == CLIENT_SUBJECT.len() && spells_client_subject(name))
+    is_respelt || spelt_alike(name, CLIENT_SUBJECT)
 }
 
-/// PHP reads a dot as `_` too, and some CGI servers any punctuation.
-fn spells_client_subject(name: &[u8]) -> bool {
-    name.iter().zip(CLIENT_SUBJECT).all(|(byte, ours)| match ours {
-        b'-' => !byte.is_ascii_alphanumeric(),
-        _ => byte.eq_ignore_ascii_case(ours),
-    })
+/// Wider than [`reads_as`]: PHP reads a dot as `_` too, and some CGI servers any punctuation.
+#[inline]
+pub(crate) fn spelt_alike(name: &[u8], other: &[u8]) -> bool {
+    let fold = |byte: &u8| byte.is_ascii_alphanumeric().then(|| byte.to_ascii_lowercase());
+    name.len() == other.len() && name.iter().map(fold).eq(other.iter().map(fold))
 }
 
 /// Copies the trailer fields that may be passed on. Those that steer framing, routing or trust are

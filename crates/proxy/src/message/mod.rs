@@ -11,7 +11,7 @@ mod response;
 pub(crate) use buffer::Buffer;
 pub(crate) use fields::{
     CLIENT_SUBJECT, FieldCopier, Nominated, authenticates_connection, ends_at_this_hop,
-    imitates_ours, is_x_forwarded, names_event_stream, reads_as, write_trailers,
+    imitates_ours, is_x_forwarded, names_event_stream, reads_as, spelt_alike, write_trailers,
 };
 pub(crate) use head::{BodyLength, RequestHead, Version};
 pub(crate) use output::{Output, PIECES};

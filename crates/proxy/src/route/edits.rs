@@ -4,7 +4,7 @@
 //! peer's can reach them.
 
 use super::{Facts, Template, Variable};
-use crate::message::Buffer;
+use crate::message::{Buffer, spelt_alike};
 
 /// The file's reader lets in no edit of a field that frames a message or ends at one hop.
 #[derive(Clone, Debug, Default, Hash)]
@@ -23,13 +23,10 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    /// Gateways such as CGI, WSGI and PHP read `X_Tenant` and `X.Tenant` as `X-Tenant`, so all
-    /// punctuation counts as the same.
+    /// In every spelling that a gateway could take for it.
     pub(crate) fn covers(&self, name: &[u8]) -> bool {
-        let fold = |byte: &u8| byte.is_ascii_alphanumeric().then(|| byte.to_ascii_lowercase());
-        let start = self.start.as_bytes();
-        (name.len() == start.len() || name.len() > start.len() && !self.is_whole)
-            && name.iter().zip(start).all(|(theirs, ours)| fold(theirs) == fold(ours))
+        let compared = if self.is_whole { Some(name) } else { name.get(..self.start.len()) };
+        compared.is_some_and(|name| spelt_alike(name, self.start.as_bytes()))
     }
 }
 

@@ -53,7 +53,9 @@ fn a_field_cannot_slip_by_as_another_spelling_a_repeat_or_a_trailer() {
     for table in ["[alphabets]", "[[route]]\n[route.alphabets]"] {
         let site = Site::start(&format!("{table}\nheaders.User-Agent.deny = '$'"));
         for ask in EACH_PROTOCOL {
-            for fields in [&["user_agent: $"][..], &["user-agent: a", "user-agent: $"]] {
+            for fields in
+                [&["user_agent: $"][..], &["user.agent: $"], &["user-agent: a", "user-agent: $"]]
+            {
                 assert_eq!(ask(&site, "GET /", fields).status(), 400, "{fields:?}");
             }
         }

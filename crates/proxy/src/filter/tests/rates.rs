@@ -87,6 +87,45 @@ fn a_key_has_one_allowance_however_it_is_sent() {
 }
 
 #[test]
+fn respelling_a_real_key_earns_no_new_allowance() {
+    for (key, field, spellings) in [
+        ("cookie = 'id'", "Cookie", &["id=aB", "id=%61B", "id=\"aB\"", "id = aB"][..]),
+        ("header = 'Authorization'", "Authorization", &["Bearer aB", "bEARER aB", "Bearer \t aB"]),
+    ] {
+        let mut gate = Gate::new(&format!("requests = {{ rate = '1/h', key.{key} }}"));
+        let mut is_served =
+            |value: &str| gate.request_with(client(1), &format!("{field}: {value}\r\n")).is_ok();
+        for (number, spelling) in spellings.iter().enumerate() {
+            assert_eq!(is_served(spelling), number == 0, "{spelling}");
+        }
+        assert!(is_served(&spellings[0].replace("aB", "ab")));
+    }
+}
+
+#[test]
+fn a_key_that_the_backend_may_not_see_does_not_excuse_the_address() {
+    for (key, lines) in [
+        ("header = 'X-Key'", "X_Key: #\r\n"),
+        ("header = 'X-Key'", "X-Key: #\r\nConnection: x-key\r\n"),
+        ("cookie = 'id'", "Cookie: id=#\r\nConnection: cookie\r\n"),
+    ] {
+        let mut gate = Gate::new(&format!("requests = {{ rate = '1/h', key.{key} }}"));
+        let outcomes = ["1", "2"].map(|it| gate.request_with(client(1), &lines.replace('#', it)));
+        assert_eq!(outcomes.map(|it| it.is_ok()), [true, false], "{lines}");
+    }
+}
+
+#[test]
+fn one_request_cannot_flood_the_table_with_keys() {
+    let mut gate = Gate::new("requests = { rate = '1/h', key.cookie = 'id' }\nmax_tracked = 100");
+    assert_eq!(gate.request_with(client(1), "Cookie: id=spent\r\n"), Ok(()));
+    let flood: String = (0..5000).map(|number| format!("id={number};")).collect();
+    let outcome = gate.request_with(client(1), &format!("Cookie: {flood}\r\n"));
+    assert_eq!(outcome, block(Ground::RequestRate, 0));
+    assert!(gate.request_with(client(1), "Cookie: id=spent\r\n").is_err());
+}
+
+#[test]
 fn a_connection_counts_until_its_pass_is_dropped() {
     let mut gate = Gate::new("connections = 2");
     let mut held = vec![gate.connect(client(1)).unwrap(), gate.connect(client(1)).unwrap()];
