@@ -95,6 +95,13 @@ impl Policy {
         (!is_empty).then(|| Arc::new(Self { access, alphabets, requests }))
     }
 
+    /// Whether any of its rules does more than report.
+    pub(crate) fn is_enforced(&self) -> bool {
+        self.access.iter().any(|access| !access.report_only)
+            || self.alphabets.iter().any(|rule| !rule.report_only)
+            || self.requests.iter().any(|limit| !limit.report_only)
+    }
+
     pub(super) fn objection_to(&self, client: IpAddr) -> Option<Objection<'static>> {
         let Access { allow, deny, report_only } = self.access.as_ref()?;
         let is_served =

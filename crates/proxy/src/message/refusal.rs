@@ -13,6 +13,7 @@ pub(crate) enum Refusal {
     Connect,
     NoHost,
     HiddenDotSegment,
+    AmbiguousPath,
     BodyTooLarge,
     HeadTooSlow,
     BodyTooSlow,

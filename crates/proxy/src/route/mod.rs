@@ -3,6 +3,7 @@
 
 mod action;
 mod conditions;
+mod disguise;
 mod edits;
 mod index;
 mod kind;
@@ -39,6 +40,8 @@ pub(crate) struct Matched<'a> {
     /// The client's own bytes, unless a backend could take them for a path that belongs to another
     /// route, or the route rewrites the path.
     pub(crate) target: &'a [u8],
+    /// A backend could take the path for one that another route guards, so it must not get it.
+    pub(crate) is_ambiguous: bool,
     /// Only for a target that may not be in normal form.
     spellings: Option<Spellings<'a>>,
 }
@@ -76,6 +79,8 @@ pub(crate) struct Router {
     is_trivial: bool,
     has_paths: bool,
     has_rules: bool,
+    /// The path can decide whether a request meets a route that keeps some out.
+    has_guards: bool,
     index: Index,
 }
 
@@ -103,6 +108,7 @@ impl Router {
             }),
             has_paths: routes.iter().any(has_path),
             has_rules: routes.iter().any(has_rules),
+            has_guards: routes.iter().any(has_path) && routes.iter().any(Route::is_guard),
             index,
         }
     }
@@ -121,7 +127,7 @@ impl Config {
         scratch: &'a mut Vec<u8>,
     ) -> Option<Matched<'a>> {
         if self.router.is_trivial {
-            return Some(Matched { route: 0, target, spellings: None });
+            return Some(Matched { route: 0, target, is_ambiguous: false, spellings: None });
         }
         self.look_up(head, target, caller, scratch)
     }
@@ -143,6 +149,16 @@ impl Config {
                     && !matches!(&route.path, PathPattern::Regex(regex) if !regex.is_match(path))
             })
         };
+        let is_ambiguous = |host: &[u8], path: &[u8], route: usize| {
+            // A route that names the path as it is written keeps it from later ones; a regex may
+            // have matched what a server drops.
+            let is_regex = || matches!(self.routes[route].path, PathPattern::Regex(_));
+            let is_rival = |other: usize| other < route || other > route && is_regex();
+            router.has_guards
+                && disguise::could_pass_for(path, |reading| {
+                    find(host, reading).is_some_and(|it| is_rival(it) && self.routes[it].is_guard())
+                })
+        };
         scratch.clear();
         if router.index.has_hosts() {
             let name = normal::host_name(head.host.unwrap_or_default());
@@ -155,7 +171,9 @@ impl Config {
             (false, false) => (&[][..], &[][..]),
         };
         if normal::is_plainly_normal(path) && normal::is_plainly_normal(query) {
-            return Some(Matched { route: find(scratch, path)?, target, spellings: None });
+            let route = find(scratch, path)?;
+            let is_ambiguous = is_ambiguous(scratch, path, route);
+            return Some(Matched { route, target, is_ambiguous, spellings: None });
         }
 
         // After the host, `scratch` gets the spellings in the order of their fields.
@@ -179,9 +197,11 @@ impl Config {
         let route = find(host, &scratch[host_end..path_end])?;
         let is_harmless = reading == Reading::Agreed
             && !self.routes[route].action.cuts_path()
+            && !(router.has_guards && disguise::has_parent_segment(path))
             && find(host, path) == Some(route);
         let target = if is_harmless { target } else { spellings.raw_query };
-        Some(Matched { route, target, spellings: Some(spellings) })
+        let is_ambiguous = is_ambiguous(host, &scratch[host_end..path_end], route);
+        Some(Matched { route, target, is_ambiguous, spellings: Some(spellings) })
     }
 
     /// The names of the route and the upstream of every outlet, in order. The upstream's is empty

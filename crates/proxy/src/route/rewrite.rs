@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::disguise::hides_parent_segment;
 use super::{FieldEdits, normal};
 use crate::message::{Buffer, Refusal};
 
@@ -50,17 +51,4 @@ impl NewPrefix {
         }
         Ok(to)
     }
-}
-
-/// Whether some server would still find `..` in a normal path, and climb out of the new prefix.
-/// nginx decodes `%2F` before it resolves segments, Windows reads `\` as `/`, and Tomcat drops
-/// what follows `;`.
-fn hides_parent_segment(path: &[u8]) -> bool {
-    const SLASHES: [&[u8]; 4] = [b"/", b"\\", b"%2F", b"%5C"];
-    const PARAMETERS: [&[u8]; 2] = [b";", b"%3B"];
-    (0..path.len()).filter(|&at| path[at..].starts_with(b"..")).any(|at| {
-        let (before, after) = (&path[..at], &path[at + 2..]);
-        let ends_there = SLASHES.iter().chain(&PARAMETERS).any(|end| after.starts_with(end));
-        SLASHES.iter().any(|slash| before.ends_with(slash)) && (ends_there || after.is_empty())
-    })
 }

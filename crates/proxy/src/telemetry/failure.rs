@@ -56,6 +56,7 @@ impl Failure {
             | Refusal::Connect
             | Refusal::NoHost
             | Refusal::HiddenDotSegment
+            | Refusal::AmbiguousPath
             | Refusal::BodyTooLarge
             | Refusal::ProxyHeader
             | Refusal::HeadTooSlow

@@ -4,6 +4,7 @@ mod access;
 mod alphabets;
 mod bans;
 mod connections;
+mod disguises;
 mod examples;
 mod rates;
 mod slow_clients;

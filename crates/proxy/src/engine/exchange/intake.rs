@@ -209,6 +209,9 @@ impl Engine {
         if let Some(answer) = &terms.answer {
             return Err(halt_for(answer, &facts()));
         }
+        if matched.is_ambiguous {
+            return Err(Refusal::AmbiguousPath.into());
+        }
 
         let mut request = Request::new(head.method, head.body);
         request.kind = kind;
