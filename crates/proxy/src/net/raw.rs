@@ -17,12 +17,15 @@ pub(super) struct Raw {
     pub(super) backed_up: bool,
     /// The bell has been rung for it by hand, and that ring has not been heard yet.
     pub(super) retrying: bool,
+    /// How a write found the connection broken. The kernel says so only once, and a read would
+    /// then take the break for an orderly end.
+    fault: Option<ErrorKind>,
 }
 
 impl Raw {
     /// `waker` is woken whenever the socket is worth trying again.
     pub(super) fn new(socket: Watched, waker: Waker) -> Self {
-        let mut raw = Self { socket, waker, backed_up: false, retrying: false };
+        let mut raw = Self { socket, waker, backed_up: false, retrying: false, fault: None };
         raw.await_readable();
         raw
     }
@@ -58,7 +61,13 @@ impl Raw {
         let outcome = call(ready.get_inner());
         match &outcome {
             Ok(count) if *count == length => self.backed_up = false,
-            Err(error) if error.kind() != ErrorKind::WouldBlock => self.backed_up = false,
+            Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                self.backed_up = false;
+                // That is what a reset gives when it follows a FIN, and so has cut nothing short.
+                if error.kind() != ErrorKind::BrokenPipe {
+                    self.fault = Some(error.kind());
+                }
+            }
             _ => {
                 ready.clear_ready();
                 self.await_writable();
@@ -86,7 +95,7 @@ impl Wire for Raw {
         };
         let outcome = ready.get_inner().read(buffer);
         match &outcome {
-            Ok(0) => return outcome,
+            Ok(0) => return self.fault.map_or(outcome, |kind| Err(kind.into())),
             Ok(count) if *count == buffer.len() => {}
             Err(error) if error.kind() != ErrorKind::WouldBlock => return outcome,
             // A short read has emptied the socket; no second one is needed to learn that.
@@ -110,5 +119,48 @@ impl Wire for Raw {
         if !mem::replace(&mut self.retrying, true) {
             self.waker.wake_by_ref();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::time::Duration;
+
+    use super::*;
+
+    async fn unblocked(mut call: impl FnMut() -> io::Result<usize>) -> Result<usize, ErrorKind> {
+        loop {
+            match call().map_err(|error| error.kind()) {
+                Err(ErrorKind::WouldBlock) => tokio::task::yield_now().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// What a read gives after the bytes of a peer whose `departure` a write has noticed first.
+    async fn end_after(departure: impl FnOnce(Socket)) -> Result<usize, ErrorKind> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (mut far, _) = listener.accept().unwrap();
+        far.write_all(b"body").unwrap();
+        near.peek(&mut [0]).unwrap();
+        near.set_nonblocking(true).unwrap();
+        let mut raw = Raw::new(Watched::new(near.into()).unwrap(), Waker::noop().clone());
+        departure(far.into());
+        while unblocked(|| raw.write(b"upload")).await.is_ok() {}
+        assert_eq!(unblocked(|| raw.read(&mut [0; 4])).await, Ok(4));
+        unblocked(|| raw.read(&mut [0; 4])).await
+    }
+
+    #[tokio::test]
+    async fn a_reset_that_a_write_has_met_is_not_read_as_an_orderly_end() {
+        let reset = |far: Socket| far.set_linger(Some(Duration::ZERO)).unwrap();
+        assert_eq!(end_after(reset).await, Err(ErrorKind::ConnectionReset));
+    }
+
+    #[tokio::test]
+    async fn an_orderly_end_stays_one_when_a_write_then_draws_a_reset() {
+        assert_eq!(end_after(drop).await, Ok(0));
     }
 }
