@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 /// Clients are counted for this long, and the count sets the period for as long again.
 const CENSUS: Duration = Duration::from_millis(16);
-/// The period is at most this part of the mean time between two events of one client.
+/// The period is at most this part of the time between two events of one client, on average over
+/// all events.
 const SHARE: u32 = 16;
 /// A period in which fewer events than this are expected is not worth anyone's wait.
 const LEAST_BATCH: u32 = 3;
@@ -22,12 +23,20 @@ pub(super) struct Cadence {
     period: Duration,
     census_start: Instant,
     events: u32,
-    clients: u32,
-    /// Numbers the censuses, from 1.
-    census: u32,
-    /// The last census in which each place of a client was counted. A client that reconnects for
-    /// each request gets the same place again, and so is no crowd.
-    counted_in: Vec<u32>,
+    /// The square of each client's events, summed.
+    squares: u64,
+    /// Numbers the censuses.
+    census: u16,
+    /// One for each place of a client. A client that reconnects for each request gets the same
+    /// place again, and so is no crowd.
+    tallies: Vec<Tally>,
+}
+
+/// A client's events in the last census in which it had any.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    census: u16,
+    events: u16,
 }
 
 impl Cadence {
@@ -37,9 +46,9 @@ impl Cadence {
             period: Duration::ZERO,
             census_start: now,
             events: 0,
-            clients: 0,
-            census: 1,
-            counted_in: Vec::new(),
+            squares: 0,
+            census: 0,
+            tallies: Vec::new(),
         }
     }
 
@@ -51,12 +60,14 @@ impl Cadence {
     /// Counts an event on the socket of the client in `place`.
     #[inline]
     pub(super) fn note_client(&mut self, place: usize) {
-        if self.counted_in.len() <= place {
-            self.counted_in.resize(place + 1, 0);
+        if self.tallies.len() <= place {
+            self.tallies.resize(place + 1, Tally::default());
         }
+        let tally = &mut self.tallies[place];
+        let earlier = if tally.census == self.census { tally.events } else { 0 };
+        *tally = Tally { census: self.census, events: earlier.saturating_add(1) };
         self.events += 1;
-        self.clients += u32::from(self.counted_in[place] != self.census);
-        self.counted_in[place] = self.census;
+        self.squares += 2 * u64::from(earlier) + 1;
     }
 
     /// How long to sleep after a turn that ran from `began` to `ended`.
@@ -71,11 +82,14 @@ impl Cadence {
     fn end_census(&mut self, now: Instant) {
         let elapsed = now - self.census_start;
         let between_events = elapsed / self.events.max(1);
-        let period = (between_events * self.clients / SHARE).min(self.limit);
+        // Equally busy clients count as one each. Many quiet ones beside a few busy ones add little,
+        // since it is the busy ones that would do the waiting.
+        let crowd = u64::from(self.events).pow(2).div_ceil(self.squares.max(1)) as u32;
+        let period = (between_events * crowd / SHARE).min(self.limit);
         // A census that ran long has a silence in it, and the crowd may have gone.
         let pays = elapsed < 2 * CENSUS && period >= between_events * LEAST_BATCH;
         self.period = if pays { period } else { Duration::ZERO };
-        (self.census_start, self.events, self.clients) = (now, 0, 0);
+        (self.census_start, self.events, self.squares) = (now, 0, 0);
         self.census = self.census.wrapping_add(1);
     }
 }
@@ -103,7 +117,7 @@ mod tests {
             (1, 100_000, None),
             (47, 100_000, None),
             (64, 100_000, Some(40)),
-            (256, 100_000, Some(160)),
+            (200, 100_000, Some(125)),
             (256, 40_000, Some(200)),
             (10_000, 40_000, Some(200)),
             (10_000, 10_000, None),
@@ -111,6 +125,17 @@ mod tests {
             let mut now = Instant::now();
             let mut cadence = Cadence::new(LIMIT, now);
             assert_eq!(serve(&mut cadence, &mut now, clients, rate), expected, "{clients} {rate}");
+        }
+    }
+
+    #[test]
+    fn a_few_busy_clients_do_not_wait_because_thousands_are_nearly_idle() {
+        let mut now = Instant::now();
+        let mut cadence = Cadence::new(LIMIT, now);
+        for event in 0..5_000 {
+            now += Duration::from_micros(40);
+            cadence.note_client(if event % 5 == 0 { 8 + event } else { event % 8 });
+            assert_eq!(cadence.pause_after(now, now), None);
         }
     }
 
