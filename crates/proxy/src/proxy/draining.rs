@@ -126,12 +126,32 @@ impl<'a> Selection<'a> {
             return self.server.into();
         }
         let text = self.server.to_ascii_lowercase();
-        let Some(authority) = text.strip_prefix("http://") else {
-            return text;
+        let (authority, port) = match text.split_once("://") {
+            Some(("http", authority)) => (authority, 80),
+            Some(("https", authority)) => (authority, 443),
+            _ => return text,
         };
         match authority.trim_end_matches('/') {
-            host if host.ends_with(']') || !host.contains(':') => format!("{host}:80"),
+            host if host.ends_with(']') || !host.contains(':') => format!("{host}:{port}"),
             authority => authority.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_can_be_named_by_the_url_that_the_configuration_has_for_it() {
+        for (given, spelling) in [
+            ("http://App/", "app:80"),
+            ("https://app", "app:443"),
+            ("https://[::1]", "[::1]:443"),
+            ("HTTPS://app:8443/", "app:8443"),
+            ("unix:/run/App.sock", "unix:/run/App.sock"),
+        ] {
+            assert_eq!(Selection::new(given, None).spelling(), spelling);
         }
     }
 }
