@@ -23,6 +23,9 @@ pub(super) fn write_encrypted(
     let mut pieces = pieces.iter().map(|piece| &**piece);
     let (mut current, mut written): (&[u8], usize) = (&[], 0);
     while unwritten > 0 {
+        if current.is_empty() {
+            current = pieces.next().ok_or(ErrorKind::InvalidInput)?;
+        }
         let mut joined = Buffer::default();
         let run = if current.len() >= PIECE.min(unwritten) {
             std::mem::take(&mut current)
