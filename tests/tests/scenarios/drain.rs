@@ -87,3 +87,38 @@ fn dropping_the_proxy_ends_everything_at_once() {
     client.expect_closed();
     exchange.expect_closed();
 }
+
+#[test]
+fn a_worker_that_ends_while_it_waits_for_the_only_connection_does_not_take_it_along() {
+    let backend = Backend::start();
+    let setup = Setup::before(&[&backend]).workers(2).runtime("drain_timeout = '1h'");
+    let proxy = setup.start("max_connections = 1\npipeline = 'off'");
+    let client_of = |worker: usize| loop {
+        let served = || proxy.metric(&format!("worker_requests_total{{worker=\"{worker}\"}}"));
+        let (before, client) = (served(), idle_client(&proxy, &backend));
+        if served() > before {
+            break client;
+        }
+    };
+    let [mut staying, mut leaving, mut idle] = [0, 1, 1].map(client_of);
+    staying.get("/first");
+    let first = backend.expect("GET /first");
+    staying.get("/second");
+    leaving.get("/abandoned");
+    proxy.await_metric("queue_length", 2);
+    let admin = proxy.admin_address();
+
+    draining(proxy, || {
+        idle.expect_closed();
+        leaving.reset();
+        wait_until("the second worker to have no client", || {
+            let page = Client::connect(admin).fetch("/metrics");
+            page.contains("worker_client_connections{worker=\"1\"} 0\n")
+        });
+        first.echo();
+        backend.expect("GET /second").echo();
+        staying.expect_ok("/first");
+        staying.expect_ok("/second");
+        drop(staying);
+    });
+}

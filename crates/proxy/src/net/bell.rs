@@ -56,7 +56,16 @@ impl Bell {
         Poll::Ready(())
     }
 
-    pub(super) fn has_rung(&self) -> bool {
+    /// Takes a `pause` unless it has rung, and then a `wait` unless it has by then. Either way
+    /// tokio gets to look at the sockets, or mail that came in every pause would hide them.
+    pub(super) async fn rest(&self, pause: Option<impl FnOnce()>, wait: impl Future<Output = ()>) {
+        if let Some(pause) = pause.filter(|_| !self.has_rung()) {
+            pause();
+        }
+        if self.has_rung() { tokio::task::yield_now().await } else { wait.await }
+    }
+
+    fn has_rung(&self) -> bool {
         !self.lock().rings.is_empty()
     }
 
@@ -77,5 +86,30 @@ impl Wake for Cord {
 
     fn wake_by_ref(self: &Arc<Self>) {
         self.bell.ring(self.ring);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::poll_fn;
+    use std::io::Write;
+
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+    use crate::net::raw::Raw;
+    use crate::net::sys::Watched;
+
+    #[tokio::test]
+    async fn mail_that_comes_in_a_pause_does_not_keep_the_sockets_waiting() {
+        let (near, mut far) = Socket::pair(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap();
+        let bell = Arc::<Bell>::default();
+        let _raw = Raw::new(Watched::new(near).unwrap(), bell.waker(Ring::Listener));
+        let pause = || {
+            far.write_all(b"request").unwrap();
+            bell.ring(Ring::Mail);
+        };
+        bell.rest(Some(pause), poll_fn(|context| bell.poll_rung(context))).await;
+        assert!(matches!(bell.lock().rings[..], [Ring::Mail, Ring::Listener]));
     }
 }

@@ -1,5 +1,7 @@
 //! How other threads reach a worker.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -33,6 +35,7 @@ pub(crate) enum Letter {
 #[derive(Default)]
 pub(crate) struct Mailbox {
     letters: SegQueue<Letter>,
+    is_closed: AtomicBool,
     pub(super) bell: Arc<Bell>,
     pub(super) doorstep: Doorstep,
     /// The one that the worker is pinned to.
@@ -46,7 +49,17 @@ impl Mailbox {
 
     pub(crate) fn post(&self, letter: Letter) {
         self.letters.push(letter);
-        self.bell.ring(Ring::Mail);
+        // With the fence in `close`: that sees the push, or this sees the closing.
+        fence(SeqCst);
+        if self.is_closed.load(SeqCst) { self.close() } else { self.bell.ring(Ring::Mail) }
+    }
+
+    /// Drops every letter, now and later, for a worker that has ended. A connection left in one
+    /// would count towards `max_connections` while the other workers still drain.
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+        fence(SeqCst);
+        while self.take().is_some() {}
     }
 
     pub(crate) fn take(&self) -> Option<Letter> {

@@ -63,8 +63,10 @@ impl WorkerThread {
             // The kernel's usual 50 µs of slack would be a large part of a pause between turns.
             let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1_000));
             super::block_sigpipe();
+            let (index, mailboxes) = (self.index, Arc::clone(&self.mailboxes));
             // The task shares its time fairly among the sockets itself: one read each in a turn.
             runtime.block_on(unconstrained(EventLoop::new(self).run()));
+            mailboxes[index].close();
         })
     }
 
@@ -117,17 +119,11 @@ impl EventLoop {
                 self.thrift.review(now),
                 self.end,
             ];
-            let pause = self.cadence.pause_after(began, now);
+            // Not tokio's timer: that counts in milliseconds, and a socket would end it.
+            let pause = self.cadence.pause_after(began, now).map(|it| move || thread::sleep(it));
             match alarms.into_iter().flatten().min() {
                 Some(alarm) if alarm <= now => tokio::task::yield_now().await,
-                _ if self.bell.has_rung() => tokio::task::yield_now().await,
-                alarm => {
-                    // Not tokio's timer: that counts in milliseconds, and a socket would end it.
-                    if let Some(pause) = pause {
-                        thread::sleep(pause);
-                    }
-                    self.wait(timer.as_mut(), alarm).await;
-                }
+                alarm => self.bell.rest(pause, self.wait(timer.as_mut(), alarm)).await,
             }
         }
     }
