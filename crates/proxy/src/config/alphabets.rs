@@ -97,7 +97,7 @@ impl Reader {
                 // The parser knows a field by one spelling, and the filter by all.
                 Part::Field(name) => (
                     parser.with_field(name, alphabet).map_err(|error| table.error(error))?,
-                    name.contains(['-', '_']),
+                    name.contains(|mark: char| !mark.is_ascii_alphanumeric()),
                 ),
             };
         }

@@ -97,3 +97,9 @@ fn a_rule_on_trial_counts_and_logs_what_it_would_refuse() {
     assert!(line.contains("`$` is not allowed in authorization"), "{line}");
     assert!(line.contains(r"/on-trial/\xc2\x9b") && !line.contains("ecret"), "{line}");
 }
+
+#[test]
+fn a_name_with_any_punctuation_is_known_by_its_other_spellings() {
+    let site = Site::start("[alphabets]\nheaders.'x.id'.deny = '$'");
+    assert_eq!(site.in_http1("GET /", &["x-id: $"]).status(), 400);
+}
