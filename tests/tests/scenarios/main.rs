@@ -30,6 +30,7 @@ mod responses;
 mod retries;
 mod reuse;
 mod routes;
+mod routing;
 mod scenes;
 mod shared_bodies;
 mod sockets;

@@ -76,7 +76,7 @@ fn it_says_whether_the_cache_is_used() {
 #[test]
 fn it_shows_the_proxys_own_answers_and_what_a_filter_objects_to() {
     let routes = "[[route]]\nredirect = 'https'
-        [[route]]\nclients = '10.0.0.0/8'\nalphabets.target.deny = '@'";
+        [[route]]\nclients = '10.0.0.0/8'\nalphabets.path.deny = '@'";
     assert_says(routes, "GET http://a.test:80/b", &["308", "Location: https://a.test/b"]);
     assert_says(routes, "GET https://a.test/", &["route      none", "HTTP/1.1 404"]);
     assert_says(routes, "GET https://a.test/ --client 10.0.0.1", &["X-Forwarded-Proto: https"]);
