@@ -60,7 +60,7 @@ address = '{secure}'
 {tls}
 
 [cache]
-size = '4MiB'
+size = '2MiB'
 
 [[route]]
 prefix = '/old'

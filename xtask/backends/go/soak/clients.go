@@ -54,7 +54,7 @@ func visit(notes journal, certificate, secure, plain string, length time.Duratio
 	start("stream", 6, 100*ms, keepAlive(stream, 1))
 	start("cut", 1, 1000*ms, keepAlive(cut, 1))
 	start("cached", 4, 50*ms, keepAlive(cached, 3))
-	start("limited", 2, 40*ms, keepAlive(limited, 1))
+	start("limited", 2, 200*ms, keepAlive(limited, 10))
 	start("http2", 2, 100*ms, multiplexing(everyday, everyday, everyday, everyday, everyday, everyday, cached))
 	start("http2-bodies", 2, 1000*ms, multiplexing(upload, download, stream, stream, cut))
 	start("http1.0", 2, 300*ms, once((*crowd).ancient))

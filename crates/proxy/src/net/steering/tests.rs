@@ -1,12 +1,16 @@
 //! Helms with no workers behind them, so that a test decides when a queue is emptied.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::sync::Barrier;
+use std::time::Duration;
 use std::{iter, thread};
 
 use socket2::{Domain, Type};
 
 use super::*;
+use crate::Proxy;
 use crate::config::{Config, ListenAddress};
 use crate::control::{Knowledge, Memory};
 use crate::net::Binding;
@@ -133,4 +137,39 @@ fn labels_follow_the_workers_and_none_outlasts_the_setting() {
     assert_eq!(labels(Steering::Cpu, &[6, 4]), [6, 4, -1]);
     assert_eq!(labels(Steering::Cpu, &[5]), [5, 5, 5]);
     assert_eq!(labels(Steering::Hash, &[4, 5, 6]), [-1, -1, -1]);
+}
+
+#[test]
+fn workers_that_have_started_afresh_after_a_panic_go_on_taking_each_others_connections() {
+    let text = "runtime = { workers = 2, pin = false, steering = 'least_loaded' }
+        listener = [{ address = '127.0.0.1:0' }]\nupstream.app.servers = ['127.0.0.1:81']";
+    let proxy = Proxy::start(Config::parse(text).unwrap()).unwrap();
+    let snapshot = proxy.snapshot();
+    // The proxy answers this by itself. `worker/tests.rs` has the mark that makes it panic.
+    let ask = |mark: &str| {
+        let mut client = TcpStream::connect(proxy.addresses()[0]).unwrap();
+        client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        let head =
+            format!("OPTIONS / HTTP/1.1\r\nHost: a\r\nMax-Forwards: 0\r\nMark: {mark}\r\n\r\n");
+        client.write_all(head.as_bytes()).unwrap();
+        client.read_exact(&mut [0; 12]).map(|()| client)
+    };
+    // Each of these ends at a toss of the kernel's hash, long before the bound.
+    let have_panicked = (0..500).any(|_| {
+        assert!(ask("panic-in-turn").is_err());
+        snapshot.lifecycle.panics().all(|count| count > 0)
+    });
+    assert!(have_panicked);
+
+    let handed = |worker| snapshot.workers.of(worker).steering.handed_over.get();
+    let (before, mut clients) = (handed(0) + handed(1), Vec::new());
+    let has_handed = (0..2000).any(|_| {
+        clients.push(ask("").unwrap());
+        // A small crowd, in which a difference of two counts.
+        if clients.len() > 8 {
+            clients.swap_remove(fastrand::usize(..clients.len()));
+        }
+        handed(0) + handed(1) >= before + 4
+    });
+    assert!(has_handed);
 }
