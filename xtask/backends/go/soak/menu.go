@@ -100,8 +100,12 @@ func limited() order {
 func cut() order {
 	o := newOrder(http.MethodGet, "cut", pick(1000, 400_000))
 	o.cut, o.chunked = true, oneIn(2)
-	if oneIn(3) {
+	switch rand.Intn(5) {
+	case 0:
 		o.route, o.resource, o.cacheControl = cachedRoute, "/cut", "public, max-age=60"
+	case 1, 2:
+		// A kill seldom meets a POST. These tempt the proxy to send one again every time.
+		o.method, o.upload, o.size = http.MethodPost, 100, pick(0, 0, 1000)
 	}
 	return o
 }

@@ -29,7 +29,8 @@ type shape struct {
 	// pause comes before each tenth of the response's body.
 	pause   time.Duration
 	chunked bool
-	// cut has the origin break the connection halfway through the body.
+	// cut has the origin break the connection halfway through the body, or before the head if
+	// there is no body.
 	cut bool
 	// cacheControl begins with "public" if other clients may be given the response.
 	cacheControl string

@@ -36,6 +36,9 @@ func (o origin) ServeHTTP(writer http.ResponseWriter, request *http.Request) {
 		}
 		panic(http.ErrAbortHandler)
 	}
+	if asked.cut && asked.size == 0 {
+		panic(http.ErrAbortHandler)
+	}
 	if strings.HasSuffix(request.URL.Path, "/clock") {
 		header.Set("Cache-Control", "max-age=3600")
 		fmt.Fprint(writer, time.Now().UnixNano())
