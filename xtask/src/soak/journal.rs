@@ -32,9 +32,10 @@ const KINDS: [&str; 18] = [
     "vanishing",
     "websocket",
 ];
-/// Requests may fail, since servers are killed under them.
-const MOST_FAILED_PERCENT: u64 = 2;
-/// A kill is far likelier to meet a long request than a short one.
+/// The kinds whose requests a kill seldom meets, and can mostly be sent again if it does.
+const BRIEF: [&str; 4] = ["cached", "http2", "keep-alive", "pipelining"];
+const MOST_FAILED_PERCENT_OF_BRIEF: u64 = 2;
+/// Each kill cuts about a quarter of the long responses that are under way.
 const MOST_FAILED_PERCENT_OF_A_KIND: u64 = 30;
 
 pub(super) struct Journal {
@@ -74,11 +75,13 @@ impl Journal {
         }
         ensure!(self.tallies["stream"].failed > 0, "no kill has cut a response short");
         ensure!(self.posts > 0, "no POST was executed");
-        self.total().ensure_within(MOST_FAILED_PERCENT, "all")
+        let brief = self.total(|kind| BRIEF.contains(&kind));
+        brief.ensure_within(MOST_FAILED_PERCENT_OF_BRIEF, "brief requests")
     }
 
-    fn total(&self) -> Tally {
-        let sum = |part: fn(&Tally) -> u64| self.tallies.values().map(part).sum();
+    fn total(&self, includes: impl Fn(&str) -> bool) -> Tally {
+        let tallies = || self.tallies.iter().filter(|(kind, _)| includes(kind)).map(|(_, it)| it);
+        let sum = |part: fn(&Tally) -> u64| tallies().map(part).sum();
         Tally { good: sum(|it| it.good), failed: sum(|it| it.failed) }
     }
 }
@@ -98,7 +101,7 @@ impl fmt::Display for Journal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:<18}{:>10}{:>8}", "client", "right", "failed")?;
         let rows = self.tallies.iter().map(|(kind, &tally)| (kind.as_str(), tally));
-        for (kind, Tally { good, failed }) in rows.chain([("all", self.total())]) {
+        for (kind, Tally { good, failed }) in rows.chain([("all", self.total(|_| true))]) {
             writeln!(f, "{kind:<18}{good:>10}{failed:>8}")?;
         }
         write!(f, "\nNo wrong response; {} POSTs executed, none twice", self.posts)
@@ -129,7 +132,7 @@ mod tests {
             ("tally websocket 0 0", "no websocket request succeeded"),
             ("tally stream 100 0", "no kill has cut a response short"),
             ("tally upload 6 4", "4 of 10 failed, over 30% (upload)"),
-            ("tally pipelining 900 100", "117 of 2717 failed, over 2% (all)"),
+            ("tally pipelining 900 100", "103 of 1303 failed, over 2% (brief requests)"),
         ] {
             assert_eq!(verdict(more).as_deref(), Some(error));
         }

@@ -49,6 +49,9 @@ func (t *tally) record(kind string, o order, response *http.Response, err error)
 		t.abort(fmt.Errorf("response to a %s client's %s: %w", kind, o.expectedSubject(), err))
 	}
 	switch {
+	case errors.Is(err, errUnanswered):
+		// The earlier one has been counted, if it failed and did not just say `Connection: close`.
+		return
 	case errors.Is(err, errLimited):
 		kind += "-refused"
 	case err == nil && strings.Contains(response.Header.Get("Cache-Status"), "; hit"):
