@@ -7,6 +7,8 @@ use crate::head::{Halt, clip, line_end, peek, tail};
 use crate::padded::Padded;
 use crate::{ErrorKind, Span, Version};
 
+const COMMONEST: &[u8; 17] = b"HTTP/1.1 200 OK\r\n";
+
 /// Whether these bytes, however few, are the start of a valid status line.
 ///
 /// Bytes that follow a response and fail this test show that the response was misframed.
@@ -17,8 +19,13 @@ use crate::{ErrorKind, Span, Version};
 /// assert!(could_begin_response(b"HTTP/1.1 2"));
 /// assert!(!could_begin_response(b"<html>"));
 /// ```
+#[inline]
 pub fn could_begin_response(bytes: &[u8]) -> bool {
-    !matches!(StatusLine::read(clip(bytes, u32::MAX as usize), &mut 0), Err(Halt::Refused(_)))
+    bytes.starts_with(COMMONEST)
+        || !matches!(
+            StatusLine::read(clip(bytes, u32::MAX as usize), &mut 0),
+            Err(Halt::Refused(_))
+        )
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +40,7 @@ impl StatusLine {
     #[inline(always)]
     pub(crate) fn usual<V: Vectors>(input: Padded<'_, V>) -> Option<Self> {
         let start: &[u8; 17] = input.buf.first_chunk()?;
-        let (status, end) = if start == b"HTTP/1.1 200 OK\r\n" {
+        let (status, end) = if start == COMMONEST {
             (200, 15)
         } else if let Some(
             &[hundreds @ b'1'..=b'9', tens @ b'0'..=b'9', ones @ b'0'..=b'9', b' ', ..],

@@ -29,6 +29,8 @@ pub(crate) struct Output {
     /// What goes before `tail`. It is never present and empty.
     chain: Option<Box<Chain>>,
     tail: Buffer,
+    /// Nothing will ever be added, and the connection is to end in good order.
+    pub(crate) is_last: bool,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ enum Piece {
 }
 
 impl Output {
-    pub(crate) const NONE: &Self = &Self { chain: None, tail: Buffer::new() };
+    pub(crate) const NONE: &Self = &Self { chain: None, tail: Buffer::new(), is_last: false };
 
     #[inline]
     pub(crate) fn len(&self) -> usize {

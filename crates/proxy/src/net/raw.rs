@@ -1,10 +1,11 @@
 //! One socket's bytes as they are on the wire, read and written when tokio says that it is ready.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::Shutdown;
 use std::task::{Context, Poll, Waker};
 
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::Socket;
 
 use super::sys::Watched;
@@ -76,6 +77,18 @@ impl Raw {
         outcome
     }
 
+    /// Writes, and if that takes all of `bytes`, sends FIN in the same packet as the last of them.
+    /// Besides saving a packet, it keeps the client from closing first and so running out of ports.
+    pub(super) fn write_last(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        let count = self.transmit(bytes.len(), |socket| Ok(send(socket, bytes, flags)?))?;
+        if count == bytes.len() {
+            // A close would do it too, but drops what is unsent if anything is unread.
+            self.shutdown();
+        }
+        Ok(count)
+    }
+
     /// Has the bell rung once there is something to read.
     #[inline]
     fn await_readable(&mut self) {
@@ -93,7 +106,9 @@ impl Wire for Raw {
         let Poll::Ready(mut ready) = self.socket.poll_read_ready(&mut context)? else {
             return Err(ErrorKind::WouldBlock.into());
         };
-        let outcome = ready.get_inner().read(buffer);
+        // Straight to the kernel: the C library makes each call a point of thread cancellation.
+        let outcome = recv(ready.get_inner(), &mut *buffer, RecvFlags::empty());
+        let outcome = outcome.map(|(count, _)| count).map_err(io::Error::from);
         match &outcome {
             Ok(0) => return self.fault.map_or(outcome, |kind| Err(kind.into())),
             Ok(count) if *count == buffer.len() => {}
@@ -107,7 +122,7 @@ impl Wire for Raw {
 
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.transmit(bytes.len(), |mut socket| socket.write(bytes))
+        self.transmit(bytes.len(), |socket| Ok(send(socket, bytes, SendFlags::NOSIGNAL)?))
     }
 
     fn shutdown(&mut self) {

@@ -210,6 +210,13 @@ impl Network for Sockets {
         }
     }
 
+    fn write_last(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize> {
+        match self.entries.get(peer)? {
+            Entry { raw, tls: None, .. } => raw.write_last(bytes),
+            _ => self.write(peer, bytes),
+        }
+    }
+
     fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize> {
         let Entry { raw, tls, .. } = self.entries.get(peer)?;
         match tls {

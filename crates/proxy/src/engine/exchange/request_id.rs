@@ -31,14 +31,18 @@ impl<'a> RequestId<'a> {
             {
                 Self::Given(id)
             }
-            _ => {
-                let bits = random.u128(..).to_le_bytes();
-                Self::Made(std::array::from_fn(|at| {
-                    b"0123456789abcdef"[usize::from((bits[at / 2] >> (at % 2 * 4)) & 15)]
-                }))
-            }
+            _ => Self::Made(hex_digits(random.u128(..))),
         }
     }
+}
+
+/// In a shape that the compiler turns into a few vector instructions.
+fn hex_digits(bits: u128) -> [u8; 32] {
+    const LOW_HALVES: u128 = u128::from_ne_bytes([0x0f; 16]);
+    let mut digits = [0; 32];
+    digits[..16].copy_from_slice(&(bits & LOW_HALVES).to_le_bytes());
+    digits[16..].copy_from_slice(&((bits >> 4) & LOW_HALVES).to_le_bytes());
+    digits.map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
 }
 
 impl Deref for RequestId<'_> {

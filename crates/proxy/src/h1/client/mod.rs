@@ -97,6 +97,8 @@ impl Conversation for Client {
         while self.pull_responses(house, engine) && (self.eof || !self.input.is_empty()) {
             self.take_in(&[], house, engine);
         }
+        self.output.is_last =
+            matches!(self.reading, Reading::Over { .. }) && self.turns.is_empty() && !self.cut;
         &self.output
     }
 

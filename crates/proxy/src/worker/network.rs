@@ -1,0 +1,61 @@
+//! What a worker needs of its sockets and its clock, whether they are real or simulated.
+
+use std::io::{self, IoSlice};
+use std::time::Instant;
+
+use crate::engine::{Handover, LinkId, SessionId};
+use crate::message::Piped;
+use crate::snapshot::Server;
+
+/// Names a socket by what is on its other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Peer {
+    Client(SessionId),
+    Backend(LinkId),
+}
+
+/// A worker's sockets. No call blocks. A socket that is new, that a call left with nothing more to
+/// give or take, or that filled the buffer of a read, is named to [`super::Worker::handle_ready`] when it
+/// is worth trying again.
+pub(crate) trait Network {
+    type Socket;
+
+    fn now(&self) -> Instant;
+    fn attach(&mut self, peer: Peer, socket: Self::Socket) -> io::Result<()>;
+    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()>;
+    /// `WouldBlock` while the connection is still being made, its TLS handshake included.
+    fn connected(&mut self, link: LinkId) -> io::Result<()>;
+    fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize>;
+    /// What a write leaves behind must begin the next one: TLS may have taken its first byte.
+    fn write(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize>;
+    /// A write after which there will be no other. If it takes all, FIN may go with it.
+    fn write_last(&mut self, peer: Peer, bytes: &[u8]) -> io::Result<usize> {
+        self.write(peer, bytes)
+    }
+    /// A write of `pieces` as if they were joined.
+    fn write_vectored(&mut self, peer: Peer, pieces: &[IoSlice<'_>]) -> io::Result<usize>;
+    /// Whether the bytes on the wire are those that are read and written.
+    fn is_plain(&mut self, peer: Peer) -> bool;
+    /// Moves up to `most` bytes from a plain socket into a pipe, and has the socket named again.
+    /// `None` says nothing about the socket, which must be read as usual.
+    fn splice_in(&mut self, from: Peer, most: usize) -> io::Result<Option<Piped>>;
+    /// A write of the bytes in a pipe to a plain socket.
+    fn splice_out(&mut self, to: Peer, piped: &Piped) -> io::Result<usize>;
+    /// Whether the last write left bytes behind.
+    fn is_backed_up(&mut self, peer: Peer) -> bool;
+    /// The subject of a client's certificate, once, after the read that has verified it.
+    fn poll_introduction(&mut self) -> Option<(SessionId, String)> {
+        None
+    }
+    /// Whether a finished TLS handshake has chosen HTTP/2.
+    fn negotiated_http2(&mut self, _peer: Peer) -> bool {
+        false
+    }
+    /// Has the socket named in the next turn.
+    fn retry(&mut self, peer: Peer);
+    fn quick_ack(&mut self, link: LinkId);
+    fn shutdown(&mut self, peer: Peer);
+    fn close(&mut self, peer: Peer, reset: bool);
+    /// Sends mail to another worker, with the socket of a link if one is named.
+    fn hand(&mut self, to: usize, handover: Box<Handover>, socket_of: Option<LinkId>);
+}
