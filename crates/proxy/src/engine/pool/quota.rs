@@ -14,6 +14,8 @@ pub(crate) struct Quota {
 #[derive(Default)]
 struct Claim {
     share: AtomicUsize,
+    /// Some of its share has got as far as being connected.
+    is_connected: AtomicBool,
     hungry: AtomicBool,
     /// A reminder that somebody is hungry is on its way to this worker.
     nudged: AtomicBool,
@@ -53,6 +55,14 @@ impl Quota {
 
     pub(super) fn set_share(&self, worker: usize, links: usize) {
         self.claims[worker].share.store(links, SeqCst);
+    }
+
+    pub(super) fn set_connected(&self, worker: usize, is_connected: bool) {
+        self.claims[worker].is_connected.store(is_connected, SeqCst);
+    }
+
+    pub(super) fn is_anyone_connected(&self) -> bool {
+        self.claims.iter().any(|claim| claim.is_connected.load(SeqCst))
     }
 
     /// Says whether this is news.

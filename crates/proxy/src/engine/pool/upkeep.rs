@@ -154,7 +154,63 @@ impl Engine {
         match pool.take_permit() {
             Some(permit) => drop(self.open_link(id, permit)),
             // Every connection that the server may have is in use, so it is there.
-            None => self.note_connected(id),
+            None if pool.server.quota.is_anyone_connected() => self.note_connected(id),
+            // Other workers are trying it too. This must not miss the gap between their attempts.
+            None => watch.look_again_in(URGENT_RECONNECT / 10),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::ErrorKind;
+    use std::sync::Arc;
+    use std::time::Instant;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::control::Knowledge;
+    use crate::engine::{Command, LinkId};
+    use crate::snapshot::Snapshot;
+
+    /// Runs an engine at `now`, and gives the connection that it asks for.
+    fn run(engine: &mut Engine, now: Instant) -> Option<LinkId> {
+        engine.set_now(now);
+        engine.handle_alarms();
+        let mut asked = None;
+        while let Some(command) = engine.poll_command() {
+            match command {
+                Command::Connect(link, _) => asked = Some(link),
+                Command::Close(link) => engine.handle_closed(link),
+                _ => {}
+            }
+        }
+        asked
+    }
+
+    #[test]
+    fn another_workers_connection_shows_that_a_server_is_back_and_its_attempt_does_not() {
+        let text = "listener = [{ address = '[::1]:1' }]
+            upstream.app = { servers = ['[::1]:2'], min_connections = 1, max_connections = 1 }";
+        let snapshot =
+            Snapshot::first(Arc::new(Config::parse(text).unwrap()), 2, &Knowledge::default());
+        let start = Instant::now();
+        let [mut first, mut second] = [0, 1].map(|worker| {
+            let mut engine = Engine::new(worker, &snapshot, start, 0);
+            let link = run(&mut engine, start).unwrap();
+            engine.handle_connected(link, Err(ErrorKind::ConnectionRefused.into()));
+            run(&mut engine, start);
+            engine
+        });
+        let mut standing_at = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            assert_eq!(run(&mut second, now), None);
+            second.pools.iter().next().unwrap().1.standing(now)
+        };
+
+        let attempt = run(&mut first, start + Duration::from_secs(30)).unwrap();
+        assert_eq!(standing_at(31), Standing::Failing);
+        first.handle_connected(attempt, Ok(()));
+        assert_eq!(standing_at(32), Standing::Up);
     }
 }
