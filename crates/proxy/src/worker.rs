@@ -153,6 +153,10 @@ impl<N: Network> Worker<N> {
         self.engine.next_alarm().into_iter().chain(self.clients.next_alarm()).min()
     }
 
+    pub(crate) fn request_count(&self) -> u64 {
+        self.engine.request_count()
+    }
+
     pub(crate) fn client_count(&self) -> usize {
         self.engine.session_count()
     }

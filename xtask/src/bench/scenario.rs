@@ -72,9 +72,13 @@ const SMALL_FILE: &[Scenario] = &[
         .among(QUEUEING)
         .beside("no limit", CROWD)
         .aiming(&[Ratio(Rate, 2.5, Peer), Ratio(Rate, 0.9, Itself)]),
-    race("pipelining-clients", "Clients that pipeline 16 deep", sending(Requests::Pipelined(16)))
-        .showing(&[Rate, CpuPerRequest])
-        .aiming(&[Ratio(Rate, 3.0, Peer)]),
+    race(
+        "pipelining-clients",
+        "Clients that pipeline 16 deep",
+        Setup { pace: Pace::CROWDED, ..sending(Requests::Pipelined(16)) },
+    )
+    .showing(&[Rate, CpuPerRequest])
+    .aiming(&[Ratio(Rate, 3.0, Peer)]),
     race("pipeline-off", r#"`pipeline = "off"`"#, tuned(Tuning::Pipeline("off"))).aiming(LEVEL),
     race("post", "1 KB POSTs", sending(Requests::Post(1024))).aiming(LEVEL),
     race("new-connections", "A new connection per request", sending(Requests::Closing))

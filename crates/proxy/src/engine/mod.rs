@@ -189,6 +189,11 @@ impl Engine {
         }
     }
 
+    /// How many requests this worker has ever begun.
+    pub(crate) fn request_count(&self) -> u64 {
+        self.stats.requests.get()
+    }
+
     /// Counts the length of a turn.
     pub(crate) fn count_busy(&self, time: Duration) {
         self.stats.busy_nanos.add(time.as_nanos() as u64);

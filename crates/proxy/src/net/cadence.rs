@@ -4,6 +4,8 @@
 //! `epoll_wait` and a backend write each time. The pause that makes batches of them is always a
 //! small part of the time between one client's requests, and few clients get none.
 
+use std::mem;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// Clients are counted for this long, and the count sets the period for as long again.
@@ -11,7 +13,7 @@ const CENSUS: Duration = Duration::from_millis(16);
 /// The period is at most this part of the time between two events of one client, on average over
 /// all events.
 const SHARE: u32 = 16;
-/// A period in which fewer events than this are expected is not worth anyone's wait.
+/// A period in which fewer requests or events than this are expected is not worth anyone's wait.
 const LEAST_BATCH: u32 = 3;
 /// A shorter sleep costs more than the turn that it saves.
 const LEAST_PAUSE: Duration = Duration::from_micros(20);
@@ -22,6 +24,8 @@ pub(super) struct Cadence {
     /// The least time from the start of one turn to the start of the next.
     period: Duration,
     census_start: Instant,
+    /// The worker's count of requests, then and now.
+    requests: Range<u64>,
     events: u32,
     /// The square of each client's events, summed.
     squares: u64,
@@ -45,6 +49,7 @@ impl Cadence {
             limit,
             period: Duration::ZERO,
             census_start: now,
+            requests: 0..0,
             events: 0,
             squares: 0,
             census: 0,
@@ -70,6 +75,13 @@ impl Cadence {
         self.squares += 2 * u64::from(earlier) + 1;
     }
 
+    /// Takes the worker's count of requests. One event may bring many, from a client that
+    /// pipelines or speaks HTTP/2.
+    #[inline]
+    pub(super) fn note_requests(&mut self, count: u64) {
+        self.requests.end = count;
+    }
+
     /// How long to sleep after a turn that ran from `began` to `ended`.
     #[inline]
     pub(super) fn pause_after(&mut self, began: Instant, ended: Instant) -> Option<Duration> {
@@ -86,8 +98,11 @@ impl Cadence {
         // since it is the busy ones that would do the waiting.
         let crowd = u64::from(self.events).pow(2).div_ceil(self.squares.max(1)) as u32;
         let period = (between_events * crowd / SHARE).min(self.limit);
+        let requests =
+            self.requests.end - mem::replace(&mut self.requests.start, self.requests.end);
+        let between_arrivals = elapsed / self.events.max(requests as u32).max(1);
         // A census that ran long has a silence in it, and the crowd may have gone.
-        let pays = elapsed < 2 * CENSUS && period >= between_events * LEAST_BATCH;
+        let pays = elapsed < 2 * CENSUS && period >= between_arrivals * LEAST_BATCH;
         self.period = if pays { period } else { Duration::ZERO };
         (self.census_start, self.events, self.squares) = (now, 0, 0);
         self.census = self.census.wrapping_add(1);
@@ -136,6 +151,22 @@ mod tests {
             now += Duration::from_micros(40);
             cadence.note_client(if event % 5 == 0 { 8 + event } else { event % 8 });
             assert_eq!(cadence.pause_after(now, now), None);
+        }
+    }
+
+    #[test]
+    fn clients_that_send_many_requests_at_once_count_for_all_of_them() {
+        for (clients, depth, expected) in [(1, 32, None), (256, 1, None), (256, 16, Some(LIMIT))] {
+            let mut now = Instant::now();
+            let mut cadence = Cadence::new(LIMIT, now);
+            let mut pause = None;
+            for event in 0..200 {
+                now += Duration::from_micros(250);
+                cadence.note_client(event % clients);
+                cadence.note_requests(event as u64 * depth);
+                pause = cadence.pause_after(now, now);
+            }
+            assert_eq!(pause, expected, "{clients} {depth}");
         }
     }
 

@@ -119,6 +119,7 @@ impl EventLoop {
                 self.thrift.review(now),
                 self.end,
             ];
+            self.cadence.note_requests(self.worker.request_count());
             // Not tokio's timer: that counts in milliseconds, and a socket would end it.
             let pause = self.cadence.pause_after(began, now).map(|it| move || thread::sleep(it));
             match alarms.into_iter().flatten().min() {

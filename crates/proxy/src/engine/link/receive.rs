@@ -41,10 +41,11 @@ impl Engine {
     #[inline]
     pub(super) fn note_arrival(&mut self, id: LinkId) {
         let link = &mut self.links[id];
-        if let Acks::Forced(at) = mem::replace(&mut link.acks, Acks::Owed)
-            && self.now < at + super::stall::ACK_ECHO
-        {
-            self.pools[link.pool].habits.note_waited_for_ack(self.now);
+        if let Acks::Forced(at) = mem::replace(&mut link.acks, Acks::Owed) {
+            let pool = &mut self.pools[link.pool];
+            let is_loaded = pool.allowance(0) > super::stall::ack_patience(pool);
+            let is_echo = self.now < at + super::stall::ACK_ECHO;
+            pool.habits.note_bytes_after_ack(is_echo, is_loaded, self.now);
         }
         self.just_answered.clear();
     }

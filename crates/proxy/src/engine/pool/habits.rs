@@ -10,6 +10,7 @@ const MEMORY: Duration = Duration::from_secs(60);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(100);
 /// Nearly every server keeps an idle connection for this long.
 const SURELY_KEPT: Duration = Duration::from_secs(1);
+const ECHOES_BEYOND_CHANCE: u8 = 8;
 
 #[derive(Default)]
 pub(in crate::engine) struct Habits {
@@ -26,7 +27,9 @@ pub(in crate::engine) struct Habits {
     seen_timeout: Option<(Duration, Instant)>,
     /// The longest idleness after which a connection still worked.
     longest_kept: Duration,
-    /// When a response last came only once the bytes before it had been acknowledged.
+    /// How many forced acknowledgements in a row have been followed at once by more bytes.
+    echoes: u8,
+    /// When that last showed that the server was waiting for them.
     waited_for_ack: Option<Instant>,
 }
 
@@ -89,8 +92,18 @@ impl Habits {
         idle <= self.expiry(now).unwrap_or(self.longest_kept.max(SURELY_KEPT))
     }
 
-    pub(in crate::engine) fn note_waited_for_ack(&mut self, now: Instant) {
-        self.waited_for_ack = Some(now);
+    /// Bytes have come after a forced acknowledgement, at once if `is_echo`. From a server with
+    /// enough to do to explain its silence, that is often chance.
+    pub(in crate::engine) fn note_bytes_after_ack(
+        &mut self,
+        is_echo: bool,
+        is_loaded: bool,
+        now: Instant,
+    ) {
+        self.echoes = if is_echo { self.echoes.saturating_add(1) } else { 0 };
+        if self.echoes >= if is_loaded { ECHOES_BEYOND_CHANCE } else { 1 } {
+            (self.echoes, self.waited_for_ack) = (0, Some(now));
+        }
     }
 
     /// Whether the server leaves Nagle's algorithm on, and so meets our delayed acknowledgements.
@@ -103,4 +116,23 @@ impl Habits {
 /// A safe distance ahead of a server's timeout.
 fn before(timeout: Duration) -> Duration {
     timeout - (timeout / 4).min(Duration::from_secs(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn needs_quick_acks_after(echoes: &[bool], is_loaded: bool) -> bool {
+        let (mut habits, now) = (Habits::default(), Instant::now());
+        echoes.iter().for_each(|&is_echo| habits.note_bytes_after_ack(is_echo, is_loaded, now));
+        habits.needs_quick_acks(now)
+    }
+
+    #[test]
+    fn a_loaded_server_is_taken_to_wait_for_acknowledgements_only_if_it_always_seems_to() {
+        assert!(needs_quick_acks_after(&[true], false));
+        assert!(!needs_quick_acks_after(&[false], false));
+        assert!(needs_quick_acks_after(&[true; 8], true));
+        assert!(!needs_quick_acks_after(&[true, true, true, false].repeat(100), true));
+    }
 }
