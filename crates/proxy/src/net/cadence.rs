@@ -4,7 +4,6 @@
 //! `epoll_wait` and a backend write each time. The pause that makes batches of them is always a
 //! small part of the time between one client's requests, and few clients get none.
 
-use std::mem;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -98,8 +97,8 @@ impl Cadence {
         // since it is the busy ones that would do the waiting.
         let crowd = u64::from(self.events).pow(2).div_ceil(self.squares.max(1)) as u32;
         let period = (between_events * crowd / SHARE).min(self.limit);
-        let requests =
-            self.requests.end - mem::replace(&mut self.requests.start, self.requests.end);
+        let requests = self.requests.end.wrapping_sub(self.requests.start);
+        self.requests.start = self.requests.end;
         let between_arrivals = elapsed / self.events.max(requests as u32).max(1);
         // A census that ran long has a silence in it, and the crowd may have gone.
         let pays = elapsed < 2 * CENSUS && period >= between_arrivals * LEAST_BATCH;
