@@ -47,9 +47,13 @@ pub(super) fn network(setting: &Setting) -> Result<IpNet> {
     setting.text(r#"an IP address, or a network such as "10.0.0.0/8""#, parse_network)
 }
 
+/// IPv4 written as IPv6 comes out as IPv4, as a client's address does.
 pub(super) fn parse_network(text: &str) -> Option<IpNet> {
-    let address = || text.parse::<IpAddr>().map(|address| address.to_canonical().into());
-    text.parse::<IpNet>().map(|network| network.trunc()).or_else(|_| address()).ok()
+    let address = || text.parse::<IpAddr>().map(IpNet::from);
+    let network = text.parse::<IpNet>().or_else(|_| address()).ok()?.trunc();
+    let first = network.addr().to_canonical();
+    let host_bits = network.max_prefix_len() - network.prefix_len();
+    IpNet::new(first, IpNet::from(first).max_prefix_len() - host_bits).ok()
 }
 
 /// Whether `text` has the form of a DNS name. Underscores pass, as container platforms use them.

@@ -217,10 +217,11 @@ impl EventLoop {
                     }
                 }
                 Letter::Drain(end) => {
+                    // First, so that a panic in the rest cannot keep the worker from ending.
+                    self.end = Some(self.end.map_or(end, |earlier| earlier.min(end)));
                     self.acceptor.listen(Vec::new(), &mut self.worker);
                     self.acceptor.lobby.set_patience(DRAIN_PATIENCE);
                     self.worker.handle_drain();
-                    self.end = Some(self.end.map_or(end, |earlier| earlier.min(end)));
                 }
             }
         }

@@ -106,9 +106,17 @@ impl Page {
             "trailer",
             "x-content-type-options",
         ];
+        const OF_CACHING: &[&str] =
+            &["cache-control", "cdn-cache-control", "expires", "surrogate-control"];
+        // The backend may have let anyone have its page, but this one is about one client.
+        let is_personal = self.quotes_request();
+        let outdated = OF_THE_BODY.iter().chain(if is_personal { OF_CACHING } else { &[] });
         drop_fields(head, start_line_len(head), |name| {
-            OF_THE_BODY.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
+            outdated.clone().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
         });
+        if is_personal {
+            head.push(b"Cache-Control: no-store\r\n");
+        }
         let media_type = self.media_type.as_bytes();
         head.push_all(&[b"Content-Type: ", media_type, b"\r\nX-Content-Type-Options: nosniff\r\n"]);
         head.push_number_field(b"Content-Length", length as u64);

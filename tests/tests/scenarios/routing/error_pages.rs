@@ -96,6 +96,21 @@ fn a_backends_error_is_replaced_only_under_intercept() {
 }
 
 #[test]
+fn a_page_that_quotes_the_request_is_for_no_cache_whatever_the_backend_allowed() {
+    let pages = Pages::new();
+    let [personal, fixed] =
+        [pages.write("404.txt", "${client_address}"), pages.write("410.txt", "gone")];
+    let scene = start(&format!("[error_pages]\n404 = {personal}\n410 = {fixed}\nintercept = true"));
+    let reply = ["Cache-Control: max-age=60", "CDN-Cache-Control: max-age=60"];
+    for (_, response) in relay_both(&scene, "GET /", &[], (404, &reply)) {
+        response.has("Cache-Control", "no-store").lacks("CDN-Cache-Control");
+    }
+    for (_, response) in relay_both(&scene, "GET /", &[], (410, &reply)) {
+        response.has("Cache-Control", "max-age=60");
+    }
+}
+
+#[test]
 fn the_rest_of_an_intercepted_body_reaches_nobody() {
     let pages = Pages::new();
     let page = pages.write("500.txt", "sorry");

@@ -62,14 +62,14 @@ fn the_access_log_and_the_request_id_are_read() {
 #[test]
 fn listeners_may_differ_by_family_or_leave_the_port_to_the_system() {
     let config = config(
-        "[[listener]]\naddress = '[::1]:8080'\ntrusted_proxies = ['10.1.2.3/8', '::1']
+        "[[listener]]\naddress = '[::1]:8080'\ntrusted_proxies = ['10.1.2.3/8', '::1', '::ffff:9.1.2.3/112']
         [[listener]]\naddress = '127.0.0.1:0'\n[[listener]]\naddress = '127.0.0.1:0'
         [[listener]]\naddress = 'unix:run/a.sock'",
     );
     let addresses: Vec<_> = config.listeners.iter().map(|l| l.address.to_string()).collect();
     assert_eq!(addresses[1..], ["[::1]:8080", "127.0.0.1:0", "127.0.0.1:0", "unix:run/a.sock"]);
-    let networks =
-        ["10.0.0.0/8", "::1/128"].map(|network| network.parse::<ipnet::IpNet>().unwrap());
+    let networks = ["10.0.0.0/8", "::1/128", "9.1.0.0/16"]
+        .map(|network| network.parse::<ipnet::IpNet>().unwrap());
     assert_eq!(config.listeners[1].trusted_proxies, networks);
 }
 
