@@ -107,6 +107,12 @@ fn is_authority(text: &Template) -> bool {
 
 /// Reads `text`, which is the value of `setting` and may hold the variables in `known`.
 pub(super) fn template(setting: &Setting, text: &str, known: &[Variable]) -> Result<Template> {
+    if let Some((theirs, ours)) = nginx_variable(text) {
+        return Err(setting.error(format_args!(
+            "`${theirs}` is a variable of nginx; did you mean `${{{}}}`?",
+            ours.name()
+        )));
+    }
     let (template, unknown) = Template::parse(text.as_bytes(), known);
     let Some(unknown) = unknown.map(String::from_utf8_lossy) else {
         return Ok(template);
@@ -117,6 +123,28 @@ pub(super) fn template(setting: &Setting, text: &str, known: &[Variable]) -> Res
         Some(name) => format!("unknown variable `{unknown}`; did you mean `${{{name}}}`?"),
         None => format!("unknown variable `{unknown}`; expected {}", alternatives(&names, '`')),
     }))
+}
+
+/// The first one in `text`, with its like here. Left alone, it would be sent as it is written.
+fn nginx_variable(text: &str) -> Option<(&'static str, Variable)> {
+    const LIKES: [(&str, Variable); 12] = [
+        ("args", Variable::Query),
+        ("host", Variable::Host),
+        ("http_host", Variable::Authority),
+        ("is_args", Variable::Query),
+        ("proxy_add_x_forwarded_for", Variable::ClientAddress),
+        ("remote_addr", Variable::ClientAddress),
+        ("request_id", Variable::RequestId),
+        ("request_method", Variable::Method),
+        ("request_uri", Variable::Target),
+        ("scheme", Variable::Scheme),
+        ("server_name", Variable::Host),
+        ("uri", Variable::Path),
+    ];
+    text.split('$').skip(1).find_map(|rest| {
+        let name = rest.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').next()?;
+        LIKES.into_iter().find(|&(theirs, _)| theirs == name)
+    })
 }
 
 pub(super) fn ensure_request_id(setting: &Setting, text: &Template, is_on: bool) -> Result<()> {

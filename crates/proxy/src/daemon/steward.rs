@@ -122,7 +122,12 @@ impl Steward {
         }
         let count = snapshot.cache.purge(&purge);
         info!(url, prefix = is_prefix, count, "purged the cache");
-        Ok(Reply::done(format!("purged {count} response{}", if count == 1 { "" } else { "s" })))
+        let ending = match count {
+            0 if url.ends_with('*') => "s; `*` is no wildcard, so leave it out and use --prefix",
+            1 => "",
+            _ => "s",
+        };
+        Ok(Reply::done(format!("purged {count} response{ending}")))
     }
 
     fn reload(&mut self) -> Result<Reply, String> {

@@ -34,6 +34,7 @@ fn purge_removes_one_url_or_all_under_a_prefix() {
     for (arguments, said, then) in [
         ("http://a.test/a/2", "purged 1 response\n", "143"),
         ("--prefix http://b.test/", "purged 0 responses\n", "143"),
+        ("/*", "purged 0 responses; `*` is no wildcard, so leave it out and use --prefix\n", "143"),
         ("--prefix /a/", "purged 2 responses\n", "563"),
     ] {
         assert_eq!(proxy.beside(&format!("purge {arguments}")).exits_with(0), said);

@@ -66,6 +66,7 @@ fn a_redirect_whose_site_a_request_could_choose_is_refused() {
         redirect = 'https://${path}' => a URL such as
         redirect = 'https:/${path}' => a URL such as
         redirect = 'https:///a' => a URL such as
+        redirect = 'https://${host}$request_uri' => did you mean `${target}`?
         redirect = '${host}' => a URL such as
         redirect = 'https://a.test${request_id}' => unknown variable `request_id`
         redirect = "/a\r\nb" => percent-encoded
@@ -90,6 +91,7 @@ fn an_edit_that_could_break_a_message_is_refused() {
         set.'a:b' = '1' => expected a field name
         set = { a = '1', A = '2' } => set twice
         set.a = '${hots}' => did you mean `${host}`?
+        set.a = 'for=$remote_addr;' => did you mean `${client_address}`?
         set.a = '${host' => lacks its closing `}`
         append.a = '1' => unknown key
         set.a = '${request_id}' | [log] | request_id = false => `log.request_id` is false
