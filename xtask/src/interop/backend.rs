@@ -142,6 +142,8 @@ fn start_nginx(site: Site, app: SocketAddr) -> Result<Server> {
     nginx::start(tool::NGINX.command()?, site, &config)
 }
 
+/// When it streams a request's body, Caddy now and then aborts a large response that begins just as
+/// that body ends, with or without a proxy before it. So it buffers requests here.
 fn start_caddy(site: Site, app: SocketAddr) -> Result<Server> {
     let (ip, port) = (site.address.ip(), site.address.port());
     let text = format!(
@@ -150,7 +152,9 @@ fn start_caddy(site: Site, app: SocketAddr) -> Result<Server> {
         }}
         http://:{port} {{
             bind {ip}
-            reverse_proxy /app/* {app}
+            reverse_proxy /app/* {app} {{
+                buffer_requests
+            }}
             file_server
         }}"
     );
