@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::system::tool;
+use crate::system::Scratch;
+use crate::system::tool::{self, Running};
 use crate::wrk::Tally;
 
 /// The only cipher and group that are offered, so that every server does the same sums.
@@ -25,6 +26,12 @@ pub(crate) enum Manner {
     Handshakes,
 }
 
+impl Manner {
+    fn protocol(self) -> &'static str {
+        if matches!(self, Self::Http2(_)) { "h2" } else { "http/1.1" }
+    }
+}
+
 /// Fails if the server has agreed to anything but TLS 1.3 with our cipher, group and protocol.
 ///
 /// There is no p99: h2load gives one only through a log that costs it a write for each request.
@@ -35,26 +42,9 @@ pub(crate) fn run(
     clients: usize,
     length: Duration,
 ) -> Result<Tally> {
-    let timed = format!("--duration={}ms", length.as_millis());
-    let (protocol, options) = match manner {
-        Manner::Http2(streams) => {
-            ("h2", vec![timed, format!("--max-concurrent-streams={streams}")])
-        }
-        Manner::Http1 => ("http/1.1", vec![timed]),
-        // A timed run never ends while its clients connect anew, so this one is made of batches.
-        Manner::Handshakes => {
-            ("http/1.1", vec!["--requests=1000".into(), "--header=Connection: close".into()])
-        }
-    };
     let mut h2load = Command::new("timeout");
     h2load.arg((length + PATIENCE).as_secs().to_string());
-    h2load.arg(tool::H2LOAD.path()?).args(options).args([
-        format!("--tls13-ciphers={CIPHER}"),
-        format!("--groups={GROUP}"),
-        format!("--npn-list={protocol}"),
-        format!("--clients={clients}"),
-        format!("https://{server}{path}"),
-    ]);
+    h2load.arg(tool::H2LOAD.path()?).args(arguments(server, path, manner, clients, length));
 
     let (mut succeeded, mut errors, mut elapsed) = (0, 0, Duration::ZERO);
     while elapsed < length {
@@ -64,7 +54,7 @@ pub(crate) fn run(
             Manner::Handshakes => began.elapsed(),
             Manner::Http2(_) | Manner::Http1 => length,
         };
-        check_terms(&report, protocol)?;
+        check_terms(&report, manner.protocol())?;
         let unreadable = || format!("cannot read h2load's report:\n{report}");
         succeeded += count(&report, "succeeded").with_context(unreadable)?;
         // These include the errored and the timed out.
@@ -77,6 +67,41 @@ pub(crate) fn run(
         p99: None,
         errors,
     })
+}
+
+/// Keeps up the load of [`run`] until it is dropped.
+pub(crate) fn start(
+    server: SocketAddr,
+    path: &str,
+    manner: Manner,
+    clients: usize,
+) -> Result<Running> {
+    let arguments = arguments(server, path, manner, clients, Duration::from_secs(3600));
+    Running::start(tool::H2LOAD.command()?.args(arguments), Scratch::new()?)
+}
+
+fn arguments(
+    server: SocketAddr,
+    path: &str,
+    manner: Manner,
+    clients: usize,
+    length: Duration,
+) -> Vec<String> {
+    let timed = format!("--duration={}ms", length.as_millis());
+    let mut arguments = match manner {
+        Manner::Http2(streams) => vec![timed, format!("--max-concurrent-streams={streams}")],
+        Manner::Http1 => vec![timed],
+        // A timed run never ends while its clients connect anew, so this one is made of batches.
+        Manner::Handshakes => vec!["--requests=1000".into(), "--header=Connection: close".into()],
+    };
+    arguments.extend([
+        format!("--tls13-ciphers={CIPHER}"),
+        format!("--groups={GROUP}"),
+        format!("--npn-list={}", manner.protocol()),
+        format!("--clients={clients}"),
+        format!("https://{server}{path}"),
+    ]);
+    arguments
 }
 
 fn check_terms(report: &str, protocol: &str) -> Result<()> {

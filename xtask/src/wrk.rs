@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rustix::process::{Signal, kill_process};
 
-use crate::system::{Process, Scratch, procfs, tool, wait_for};
+use crate::system::tool::{self, Running};
+use crate::system::{Scratch, procfs, wait_for};
 
 /// What a load generator saw.
 #[derive(Debug, PartialEq)]
@@ -36,18 +37,32 @@ pub(crate) fn send(
     length: Duration,
 ) -> Result<Tally> {
     let whole = Duration::from_secs_f64(length.as_secs_f64().ceil());
-    let mut wrk = command(url, clients, whole)?;
-    let scratch = (!requests.is_empty()).then(Scratch::new).transpose()?;
-    if let Some(scratch) = &scratch {
-        wrk.arg("--script").arg(scratch.write("requests.lua", script(requests))?);
+    let wrk = launch(command(url, clients, whole)?, requests)?;
+    if length == whole {
+        return read(&wrk.output()?);
     }
-    read(&tool::output_after(&mut wrk, |process| {
-        if length == whole {
-            return Ok(());
-        }
-        thread::sleep(length);
-        interrupt(process)
-    })?)
+    thread::sleep(length);
+    finish(wrk)
+}
+
+/// Sends as [`send`] does until [`finish`], and may be stopped meanwhile. It writes each text in
+/// one call, and nothing else until it reports.
+pub(crate) fn start(url: &str, requests: &[String], clients: usize) -> Result<Running> {
+    let mut wrk = command(url, clients, Duration::from_secs(3600))?;
+    wrk.arg("--timeout=30s");
+    launch(wrk, requests)
+}
+
+/// Makes wrk report, as soon as the signal would not kill it.
+pub(crate) fn finish(wrk: Running) -> Result<Tally> {
+    wait_for("wrk to start", Duration::from_secs(60), || {
+        let status = |name| procfs::field(format!("/proc/{}/status", wrk.pid()), name);
+        let caught = u64::from_str_radix(&status("SigCgt")?, 16)?;
+        let is_ready = caught & (1 << (Signal::INT.as_raw() - 1)) != 0;
+        Ok((is_ready || status("State")?.starts_with('Z')).then_some(()))
+    })?;
+    kill_process(wrk.pid(), Signal::INT)?;
+    read(&wrk.output()?)
 }
 
 /// Keeps up the load, with these `fields` in each request, for as long as `work` takes.
@@ -60,10 +75,9 @@ pub(crate) fn during(
     let mut wrk = command(url, clients, Duration::from_secs(300))?;
     // Long enough that a busy host alone makes no response late.
     wrk.arg("--timeout=10s").args(fields.iter().flat_map(|field| ["--header", field]));
-    read(&tool::output_after(&mut wrk, |process| {
-        work()?;
-        interrupt(process)
-    })?)
+    let wrk = launch(wrk, &[])?;
+    work()?;
+    finish(wrk)
 }
 
 /// Keeps up the load for as long as `work` takes, which can ask how many requests have been sent.
@@ -73,28 +87,24 @@ pub(crate) fn watch(
     clients: usize,
     work: impl FnOnce(&dyn Fn() -> Result<u64>) -> Result<()>,
 ) -> Result<Tally> {
-    let mut wrk = command(url, clients, Duration::from_secs(3600))?;
-    read(&tool::output_after(&mut wrk, |process| {
-        let pid = process.members()?.pop().context("wrk has ended")?;
-        // It writes each request in one call, and nothing else until it reports.
-        work(&|| Ok(procfs::field(format!("/proc/{pid}/io"), "syscw")?.parse()?))?;
-        interrupt(process)
-    })?)
+    let wrk = launch(command(url, clients, Duration::from_secs(3600))?, &[])?;
+    work(&|| procfs::writes(wrk.pid()))?;
+    finish(wrk)
 }
 
-/// Makes wrk report, as soon as the signal would not kill it.
-fn interrupt(wrk: &Process) -> Result<()> {
-    wait_for("wrk to start", Duration::from_secs(60), || {
-        let Some(pid) = wrk.members()?.pop() else {
-            return Ok(Some(()));
-        };
-        let caught = procfs::field(format!("/proc/{pid}/status"), "SigCgt")?;
-        let is_ready = u64::from_str_radix(&caught, 16)? & (1 << (Signal::INT.as_raw() - 1)) != 0;
-        Ok(is_ready.then(|| kill_process(pid, Signal::INT)).transpose()?)
-    })
+fn launch(mut wrk: Command, requests: &[String]) -> Result<Running> {
+    let scratch = Scratch::new()?;
+    if !requests.is_empty() {
+        wrk.arg("--script").arg(scratch.write("requests.lua", script(requests))?);
+    }
+    Running::start(&mut wrk, scratch)
 }
 
 fn script(requests: &[String]) -> String {
+    if let [text] = requests {
+        // With no `request` function, wrk calls this once and runs no Lua under load.
+        return format!("function wrk.format() return '{}' end", text.as_bytes().escape_ascii());
+    }
     let quoted = requests.iter().map(|text| format!("'{}',\n", text.as_bytes().escape_ascii()));
     format!(
         "local texts, last = {{ {} }}, 0

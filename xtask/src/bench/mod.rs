@@ -4,9 +4,11 @@ mod chart;
 mod clients;
 mod contestant;
 mod figure;
+mod front;
 mod idle;
 mod origin;
 mod peers;
+mod relay;
 mod report;
 mod requests;
 mod results;
@@ -151,7 +153,8 @@ fn race(
     let setup = &runs[0].0.setup;
     let mut origin = Origin::start(setup, rig)?;
     let mut samples = vec![Vec::new(); runs.len()];
-    for round in 1..=usize::from(options.pace(setup.pace).rounds) {
+    let Pace { rounds, slices, .. } = options.pace(setup.pace);
+    for round in 1..=usize::from(rounds) {
         // Each round starts with the next contestant, so that none is always first.
         for index in (0..runs.len()).map(|turn| (round - 1 + turn) % runs.len()) {
             let (run, name) = &runs[index];
@@ -170,6 +173,17 @@ fn race(
             });
         }
     }
+    let mut legs = vec![Vec::new(); runs.len()];
+    if let Some(slices) = slices {
+        match relay::run(&runs, &origin, rig, options, slices, rounds) {
+            Ok(measured) => legs = measured,
+            Err(error) => {
+                let label = format!("{}-relay", heat.scenarios[0].0.name);
+                eprintln!("{label} failed: {error:#}");
+                failed.push(label);
+            }
+        }
+    }
     for (scenario, entries) in &heat.scenarios {
         let row = |&Entry { role, run }: &Entry| {
             let mut name = match (role, scenario.baseline) {
@@ -179,8 +193,9 @@ fn race(
             if role.is_ours() && rig.binaries.len() > 1 {
                 name += &format!(" {}", run.binary + 1);
             }
-            let rounds = samples[runs.iter().position(|(it, _)| *it == run)?].clone();
-            Some(Row { contestant: role, binary: run.binary, name, rounds })
+            let index = runs.iter().position(|(it, _)| *it == run)?;
+            let (rounds, legs) = (samples[index].clone(), legs[index].clone());
+            Some(Row { contestant: role, binary: run.binary, name, rounds, legs })
         };
         results.rows.insert(scenario.name.into(), entries.iter().filter_map(row).collect());
     }
@@ -192,6 +207,8 @@ impl Options {
         Pace {
             length: self.seconds.map_or(own.length, |it| Duration::from_secs(it.into())),
             rounds: self.rounds.unwrap_or(own.rounds),
+            // A profile is of unbroken turns.
+            slices: own.slices.filter(|_| self.wrap.is_none()),
             ..own
         }
     }

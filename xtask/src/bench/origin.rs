@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
 use super::rig::Rig;
@@ -57,8 +57,12 @@ impl Origin {
         })
     }
 
-    /// Runs `load`, and returns with its result how many requests reached a cacheable file's nginx.
-    pub(super) fn count_requests<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<(T, u64)> {
+    pub(super) fn pids(&self) -> &[Pid] {
+        &self.pids
+    }
+
+    /// Runs `load`, and fails if any request reaches a cacheable file's nginx meanwhile.
+    pub(super) fn expect_no_request<T>(&self, load: impl FnOnce() -> Result<T>) -> Result<T> {
         let count = || -> Result<u64> {
             let page = http::get(self.server.address, "/status")?;
             let totals = page.lines().nth(2).and_then(|line| line.split_whitespace().nth(2));
@@ -66,7 +70,9 @@ impl Origin {
         };
         let (before, outcome) = (count()?, load()?);
         // The second look counts itself.
-        Ok((outcome, count()? - before - 1))
+        let misses = count()? - before - 1;
+        ensure!(misses == 0, "{misses} requests were not hits");
+        Ok(outcome)
     }
 
     /// Runs `load`, and returns with its result the most connections that the origin held from
@@ -129,8 +135,8 @@ fn start_nginx(site: Site, setup: &Setup) -> Result<Server> {
     if matches!(setup.load, Load::Wrk(requests) if requests.are_long()) {
         server += "client_header_buffer_size 4k;";
     }
-    // A proxy may open a connection for each request that a client has pipelined.
-    let slots = 2 * setup.client_slots().max(4096);
+    // In a relay, it holds the connections of every contestant.
+    let slots = 3 * setup.client_slots().max(4096);
     let config = nginx::Config {
         events: &format!("worker_connections {slots}; multi_accept on;"),
         http: "open_file_cache max=16 inactive=1h; open_file_cache_valid 1h;",

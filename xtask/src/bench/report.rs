@@ -19,10 +19,11 @@ use crate::system::tool::{self, Tool};
 pub(super) fn list(scenario: &Scenario, options: &Options) {
     println!("{}", heading(scenario));
     let names = Vec::from_iter(scenario.field().map(|(it, _)| it.to_string())).join(", ");
-    let Pace { length, rounds, .. } = options.pace(scenario.setup.pace);
+    let Pace { length, rounds, slices, .. } = options.pace(scenario.setup.pace);
+    let relay = if slices.is_some() { " and a relay" } else { "" };
     match scenario.setup.load {
         Load::Idle => println!("    Run by {names}"),
-        _ => println!("    Run by {names}, in {rounds} rounds of {length:?}"),
+        _ => println!("    Run by {names}, in {rounds} rounds of {length:?}{relay}"),
     }
     scenario.targets().for_each(|target| println!("    {target}"));
 }
@@ -55,7 +56,8 @@ pub(super) fn preamble(results: &Results) {
     results.conditions.iter().for_each(|line| println!("- {line}"));
     println!(
         "- The proxy is alone on one core; the clients and the origin share another.\n\
-         - Figures are medians of alternating rounds, each with a new proxy. Errors are totals.\n\
+         - Rates and CPU times are means from a relay in short slices, where there is one.\n\
+         - Other figures are medians of alternating rounds, each with a new proxy. Errors are totals.\n\
          - Backend connections are the peak at the origin late in a round; memory is the peak \
          resident size."
     );

@@ -30,6 +30,8 @@ pub(super) struct Row {
     pub(super) name: String,
     /// A turn that failed has one error and no other figure.
     pub(super) rounds: Vec<Sample>,
+    /// The parts of the relay, if there was one.
+    pub(super) legs: Vec<Sample>,
 }
 
 /// The results of one scenario.
@@ -69,17 +71,19 @@ impl<'a> Table<'a> {
 }
 
 impl Row {
-    /// The median of the rounds, but the total for errors, which a median would hide.
+    /// The mean of the relay's legs, or else the median of the rounds. For errors it is the total,
+    /// which a median would hide.
     pub(super) fn summary(&self, figure: Figure) -> Option<f64> {
         let values = self.sorted(figure);
         let last = values.len().checked_sub(1)?;
         Some(match figure {
             Figure::Errors => values.iter().sum(),
+            _ if self.is_from_relay(figure) => values.iter().sum::<f64>() / values.len() as f64,
             _ => values[last / 2].midpoint(values[last.div_ceil(2)]),
         })
     }
 
-    /// The lowest and highest of the rounds.
+    /// The lowest and highest of the legs or rounds.
     pub(super) fn range(&self, figure: Figure) -> Option<(f64, f64)> {
         let values = self.sorted(figure);
         Some((*values.first()?, *values.last()?))
@@ -91,10 +95,39 @@ impl Row {
         cores.is_some_and(|(origin, proxy)| origin >= 95.0 && origin > proxy)
     }
 
+    /// A figure in each of the relay's legs if those have it, and else in each round.
+    pub(super) fn series(&self, figure: Figure) -> impl Iterator<Item = Option<f64>> {
+        let rounds = if self.is_from_relay(figure) { &[][..] } else { &self.rounds };
+        let legs = self.legs.iter().filter(move |leg| leg.contains_key(&figure));
+        rounds.iter().chain(legs).map(move |sample| sample.get(&figure).copied())
+    }
+
+    fn is_from_relay(&self, figure: Figure) -> bool {
+        figure != Figure::Errors && self.legs.iter().any(|leg| leg.contains_key(&figure))
+    }
+
     fn sorted(&self, figure: Figure) -> Vec<f64> {
-        let values = self.rounds.iter().filter_map(|round| round.get(&figure));
-        let mut values: Vec<_> = values.copied().collect();
+        let mut values = Vec::from_iter(self.series(figure).flatten());
         values.sort_by(f64::total_cmp);
         values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Figure::{Errors, P99, Rate};
+    use super::*;
+
+    #[test]
+    fn the_relay_gives_the_rate_the_rounds_the_latency_and_both_the_errors() {
+        let round = |p99| Sample::from([(Rate, 900.0), (P99, p99), (Errors, 1.0)]);
+        let row = Row {
+            contestant: Contestant::Throughline,
+            binary: 0,
+            name: String::new(),
+            rounds: vec![round(2.0), round(3.0), round(50.0)],
+            legs: vec![[(Rate, 10.0), (Errors, 4.0)].into(), [(Rate, 30.0)].into()],
+        };
+        assert_eq!([Rate, P99, Errors].map(|it| row.summary(it).unwrap()), [20.0, 3.0, 7.0]);
     }
 }

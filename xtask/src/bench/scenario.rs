@@ -62,8 +62,10 @@ const SMALL_FILE: &[Scenario] = &[
         Ratio(Rate, 0.7, NoProxy),
     ]),
     race("browser-heads", "A browser's heads", sending(Requests::Browser))
+        .among(WITH_DIRECT)
         .aiming(&[Ratio(Rate, 1.6, Peer)]),
     race("long-target", "A 2 KB target", sending(Requests::LongTarget))
+        .among(WITH_DIRECT)
         .aiming(&[Ratio(Rate, 1.6, Peer)]),
     race("one-connection-256", "One backend connection", over_one_connection(FILE))
         .among(QUEUEING)
@@ -77,13 +79,14 @@ const SMALL_FILE: &[Scenario] = &[
         "Clients that pipeline 16 deep",
         Setup { pace: Pace::CROWDED, ..sending(Requests::Pipelined(16)) },
     )
+    .among(WITH_DIRECT)
     .showing(&[Rate, CpuPerRequest])
     .aiming(&[Ratio(Rate, 3.0, Peer)]),
     race("pipeline-off", r#"`pipeline = "off"`"#, tuned(Tuning::Pipeline("off"))).aiming(LEVEL),
     race("post", "1 KB POSTs", sending(Requests::Post(1024))).aiming(LEVEL),
     race("new-connections", "A new connection per request", sending(Requests::Closing))
         .aiming(LEVEL),
-    race("one-client", "Median latency", Setup { clients: 1, ..FILE })
+    race("one-client", "Median latency", Setup { clients: 1, pace: Pace::UNBROKEN, ..FILE })
         .among(WITH_DIRECT)
         .showing(&[Median, Rate, CpuPerRequest])
         .aiming(&[Ratio(Median, 1.0, Peer)]),
@@ -98,8 +101,10 @@ const SMALL_FILE: &[Scenario] = &[
 
 const LARGE_BODIES: &[Scenario] = &[
     race("body-64k", "64 KiB bodies", served_by(Backend::File(64 << 10), 64))
+        .among(WITH_DIRECT)
         .aiming(&[Ratio(Rate, 1.1, Peer)]),
     race("body-1m", "1 MiB bodies", served_by(Backend::File(1 << 20), 16))
+        .among(WITH_DIRECT)
         .aiming(&[Ratio(Rate, 1.1, Peer)]),
 ];
 
@@ -219,7 +224,8 @@ const fn over_one_connection(setup: Setup) -> Setup {
 }
 
 const fn secure(manner: Manner, clients: usize) -> Setup {
-    Setup { load: Load::Tls(manner), clients, ..FILE }
+    let pace = if matches!(manner, Manner::Handshakes) { Pace::UNBROKEN } else { Pace::BRISK };
+    Setup { load: Load::Tls(manner), clients, pace, ..FILE }
 }
 
 const fn go(delay_ms: u64, slow: Option<Slow>, clients: usize) -> Setup {

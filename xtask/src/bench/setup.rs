@@ -71,15 +71,28 @@ pub(super) struct Pace {
     pub(super) warm_up: Duration,
     pub(super) length: Duration,
     pub(super) rounds: u16,
+    /// Those of the relay, if the load can be stopped without changing what is measured.
+    pub(super) slices: Option<Slices>,
+}
+
+/// How the contestants of a relay share the time.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Slices {
+    /// The least time that the load runs before it counts again.
+    pub(super) settling: Duration,
+    pub(super) length: Duration,
+    /// A relay has as many legs as there are rounds.
+    pub(super) per_leg: usize,
 }
 
 impl Pace {
-    /// Many short rounds, since a machine's speed drifts less between turns that are close.
-    pub(super) const BRISK: Self = Self::new(300, 1, 7);
+    pub(super) const BRISK: Self = Self::new(300, 1, 5).sliced(20, 50, 16);
     /// Long enough that each of thousands of clients has many answers.
-    pub(super) const CROWDED: Self = Self::new(700, 3, 5);
+    pub(super) const CROWDED: Self = Self::new(700, 2, 3).sliced(150, 300, 8);
+    /// For want of a relay, many short rounds: a machine drifts less between turns that are close.
+    pub(super) const UNBROKEN: Self = Self::new(200, 1, 7);
     /// Long enough for a pool to grow, and for many slow requests on each connection.
-    pub(super) const PATIENT: Self = Self::new(1000, 3, 4);
+    pub(super) const PATIENT: Self = Self::new(1000, 2, 5);
     pub(super) const COLD: Self = Self::new(0, 3, 3);
     /// Outlasts the default `head_timeout`, so that each slow head is cut off and comes back.
     pub(super) const SIEGE: Self = Self::new(300, 11, 4);
@@ -88,7 +101,13 @@ impl Pace {
 
     const fn new(warm_up_ms: u64, seconds: u64, rounds: u16) -> Self {
         let warm_up = Duration::from_millis(warm_up_ms);
-        Self { warm_up, length: Duration::from_secs(seconds), rounds }
+        Self { warm_up, length: Duration::from_secs(seconds), rounds, slices: None }
+    }
+
+    const fn sliced(self, settling_ms: u64, length_ms: u64, per_leg: usize) -> Self {
+        let (settling, length) =
+            (Duration::from_millis(settling_ms), Duration::from_millis(length_ms));
+        Self { slices: Some(Slices { settling, length, per_leg }), ..self }
     }
 }
 

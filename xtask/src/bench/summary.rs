@@ -135,7 +135,7 @@ mod tests {
     fn lost_race() -> Results {
         let row = |contestant: Contestant, rate, errors| {
             let rounds = vec![[(Figure::Rate, rate), (Figure::Errors, errors)].into()];
-            Row { contestant, binary: 0, name: contestant.to_string(), rounds }
+            Row { contestant, binary: 0, name: contestant.to_string(), rounds, legs: Vec::new() }
         };
         let rows = vec![row(Contestant::Haproxy, 2e3, 3.0), row(Contestant::Throughline, 1e3, 0.0)];
         let rows = [("one-connection-256".to_owned(), rows)].into();

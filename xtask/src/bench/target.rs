@@ -8,7 +8,7 @@ use super::results::{Row, Table};
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
-    /// Our median over the rival's: a floor for the rate, and a ceiling for any other figure.
+    /// Our figure over the rival's: a floor for the rate, and a ceiling for any other figure.
     Ratio(Figure, f64, Rival),
     /// A ceiling that holds in every round.
     AtMost(Figure, f64),
@@ -29,7 +29,7 @@ pub(super) struct Verdict {
     /// `None` where the evidence cannot settle it.
     pub(super) met: Option<bool>,
     pub(super) evidence: String,
-    /// The ratio in each round, which shows whether the machine drifted by more than the margin.
+    /// The ratio in each leg or round, which shows whether the machine drifted by more than the margin.
     pub(super) by_round: Vec<f64>,
 }
 
@@ -57,10 +57,10 @@ impl Target {
             Self::Ratio(figure, bound, rival) => {
                 let (ratio, best) = rival.ratio(figure, ours, table)?;
                 let field = table.scenario.field().filter(|&(it, _)| rival.includes(it));
-                let all_ran = field.count() == rival.medians(figure, ours, table).count();
+                let all_ran = field.count() == rival.summaries(figure, ours, table).count();
                 let met = if figure.more_is_better() { ratio >= bound } else { ratio <= bound };
-                let by_round = (ours.rounds.iter().zip(&best.rounds))
-                    .filter_map(|(ours, theirs)| Some(ours.get(&figure)? / theirs.get(&figure)?));
+                let by_round = (ours.series(figure).zip(best.series(figure)))
+                    .filter_map(|(ours, theirs)| Some(ours? / theirs?));
                 Some(Verdict {
                     met: all_ran.then_some(met && ratio.is_finite()),
                     evidence: format!("{ratio:.2}× {}", best.name),
@@ -81,7 +81,7 @@ impl Target {
 }
 
 impl Rival {
-    /// Our median over the best of the rival's, and the row that has that.
+    /// Our figure over the best of the rival's, and the row that has that.
     pub(super) fn ratio<'a>(
         self,
         figure: Figure,
@@ -89,12 +89,12 @@ impl Rival {
         table: Table<'a>,
     ) -> Option<(f64, &'a Row)> {
         let sign = if figure.more_is_better() { 1.0 } else { -1.0 };
-        let medians = self.medians(figure, ours, table);
-        let (best, row) = medians.max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
+        let summaries = self.summaries(figure, ours, table);
+        let (best, row) = summaries.max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
         Some((ours.summary(figure)? / best, row))
     }
 
-    fn medians<'a>(
+    fn summaries<'a>(
         self,
         figure: Figure,
         ours: &Row,
@@ -153,7 +153,7 @@ mod tests {
     ) -> Option<bool> {
         let row = |contestant, values: &[f64]| {
             let rounds = values.iter().map(|&it| [(target.figure(), it)].into()).collect();
-            Row { contestant, binary: 0, name: String::new(), rounds }
+            Row { contestant, binary: 0, name: String::new(), rounds, legs: Vec::new() }
         };
         let rows = Vec::from_iter(others.iter().map(|&(who, value)| row(who, &[value])));
         let scenario = scenario::all().find(|it| it.name == name).unwrap();

@@ -4,21 +4,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::Pid;
 
 use super::clients::{Clients, Slow};
-use super::contestant::{self, Contestant};
 use super::figure::{Figure, NEVER, Sample};
+use super::front::Front;
 use super::origin::Origin;
 use super::requests::Requests;
 use super::rig::Rig;
 use super::schedule::Run;
 use super::setup::{Load, Pace, Setup};
 use super::slow_heads::SlowHeads;
-use super::{Options, idle, peers};
+use super::{Options, idle};
 use crate::servers::Server;
 use crate::servers::throughline::Proxy;
-use crate::system::{procfs, wait_for};
+use crate::system::{cpu_time, procfs, wait_for};
 use crate::wrk::{self, Tally};
 use crate::{h2load, http};
 
@@ -34,19 +33,7 @@ pub(super) fn run(
     label: &str,
 ) -> Result<Sample> {
     origin.wait_until_idle()?;
-    let (setup, address) = (&run.setup, origin.server.address);
-    let front = match run.contestant {
-        Contestant::Direct => Front::Nothing,
-        Contestant::Nginx => Front::Peer(peers::start_nginx(setup, address, rig)?),
-        Contestant::Haproxy => Front::Peer(peers::start_haproxy(setup, address, rig)?),
-        Contestant::H2o => Front::Peer(peers::start_h2o(setup, address, rig)?),
-        Contestant::Varnish => Front::Peer(peers::start_varnish(setup, address, rig)?),
-        Contestant::Throughline | Contestant::Baseline => {
-            let binary = &rig.binaries[run.binary];
-            let proxy = contestant::start_throughline(setup, address, rig, binary, options, label);
-            Front::Throughline(proxy?)
-        }
-    };
+    let (setup, front) = (&run.setup, Front::start(run, origin, rig, options, label)?);
     let trial = Trial { setup, rig, origin, front: &front, pace: options.pace(setup.pace) };
     let sample =
         trial.run().with_context(|| format!("the log ends:\n{}\n", trial.entrance().log()))?;
@@ -54,13 +41,6 @@ pub(super) fn run(
         proxy.server.terminate()?;
     }
     Ok(sample)
-}
-
-/// What stands in front of the origin.
-enum Front {
-    Nothing,
-    Peer(Server),
-    Throughline(Proxy),
 }
 
 struct Trial<'a> {
@@ -87,7 +67,7 @@ impl Trial<'_> {
                 self.fetch(|length| h2load::run(server.address, target, manner, clients, length))
             }
             Load::Mixed { delay, slow } => self.call_application(delay, slow),
-            Load::Idle => idle::measure(server, &self.pids()?, clients),
+            Load::Idle => idle::measure(server, &self.front.pids()?, clients),
         }
     }
 
@@ -144,13 +124,9 @@ impl Trial<'_> {
         }
         let errors = load(warm_up)?.errors;
         let measure = || self.measure(length / 2, || load(length));
-        let mut sample = if self.setup.is_cached() {
-            let (mut sample, misses) = self.origin.count_requests(measure)?;
-            ensure!(misses == 0, "{misses} requests were not hits");
-            sample.insert(Figure::Misses, misses as f64);
-            sample
-        } else {
-            measure()?
+        let mut sample = match self.setup.is_cached() {
+            true => self.origin.expect_no_request(measure)?,
+            false => measure()?,
         };
         *sample.entry(Figure::Errors).or_default() += errors as f64;
         Ok(sample)
@@ -164,7 +140,7 @@ impl Trial<'_> {
         let mut errors = clients.run(warm_up)?.errors;
         let mut sample = self.measure(length / 2, || clients.run(length))?;
         let sent_in_earnest = clients.sent();
-        if let Some(proxy) = self.throughline().filter(|_| slow.is_some()) {
+        if let Some(proxy) = self.front.throughline().filter(|_| slow.is_some()) {
             sample.insert(Figure::Recovery, time_recovery(proxy, &mut clients, &mut errors)?);
         }
         let (sent, last_errors) = clients.finish()?;
@@ -179,15 +155,14 @@ impl Trial<'_> {
 
     /// Reads the counters before and after `load`. Nothing touches the proxy in between.
     fn measure(&self, settling: Duration, load: impl FnOnce() -> Result<Tally>) -> Result<Sample> {
-        let pids = self.pids()?;
-        let metrics = || self.throughline().map(Proxy::metrics).transpose();
+        let pids = self.front.pids()?;
         let clocks = || -> Result<_> {
             let origin_idle = procfs::idle_time(self.rig.origin_core())?;
             let proxy_idle = procfs::idle_time(self.rig.proxy_core())?;
-            Ok([procfs::cpu_time(&pids)?, origin_idle, proxy_idle].map(|it| it.as_secs_f64()))
+            Ok([cpu_time(&pids)?, origin_idle, proxy_idle].map(|it| it.as_secs_f64()))
         };
 
-        let metrics_before = metrics()?;
+        let metrics_before = self.front.metrics()?;
         let (began, before) = (Instant::now(), clocks()?);
         let (tally, connections) = self.origin.watch_connections(settling, load)?;
         let (elapsed, after) = (began.elapsed().as_secs_f64(), clocks()?);
@@ -204,14 +179,14 @@ impl Trial<'_> {
         sample.extend(tally.p99.map(|p99| (Figure::P99, p99.as_secs_f64() * 1e3)));
         let median = tally.median.filter(|_| self.setup.clients == 1);
         sample.extend(median.map(|median| (Figure::Median, median.as_secs_f64() * 1e6)));
-        if self.proxy().is_some() {
+        if !pids.is_empty() {
             sample.extend([
                 (Figure::CpuPerRequest, cpu * 1e6 / tally.responses as f64),
                 (Figure::Memory, procfs::peak_memory(&pids)?),
                 (Figure::ProxyCore, busy_percent(proxy_idle)),
             ]);
         }
-        if let Some((after, before)) = metrics()?.zip(metrics_before) {
+        if let Some((after, before)) = self.front.metrics()?.zip(metrics_before) {
             let during = after - before;
             // A log must not be cheap by leaving lines out.
             *sample.entry(Figure::Errors).or_default() += during.dropped_lines;
@@ -224,33 +199,8 @@ impl Trial<'_> {
         Ok(sample)
     }
 
-    /// All of a peer's processes, and Throughline's without any profiler around it.
-    fn pids(&self) -> Result<Vec<Pid>> {
-        match self.front {
-            Front::Nothing => Ok(Vec::new()),
-            Front::Peer(server) => server.processes(),
-            Front::Throughline(proxy) => proxy.server.pids(),
-        }
-    }
-
-    /// The server that the clients connect to.
     fn entrance(&self) -> &Server {
-        self.proxy().unwrap_or(&self.origin.server)
-    }
-
-    fn proxy(&self) -> Option<&Server> {
-        match self.front {
-            Front::Nothing => None,
-            Front::Peer(server) => Some(server),
-            Front::Throughline(proxy) => Some(&proxy.server),
-        }
-    }
-
-    fn throughline(&self) -> Option<&Proxy> {
-        match self.front {
-            Front::Throughline(proxy) => Some(proxy),
-            _ => None,
-        }
+        self.front.entrance(self.origin)
     }
 }
 

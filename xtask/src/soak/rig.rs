@@ -152,7 +152,7 @@ impl Rig {
     }
 
     pub(super) fn cpu_time(&self) -> Result<Duration> {
-        procfs::cpu_time(slice::from_ref(&self.pid))
+        crate::system::cpu_time(slice::from_ref(&self.pid))
     }
 
     /// Waits for the proxy to let go of all that the clients brought, and gives its descriptors.

@@ -10,9 +10,20 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use nix::time::ClockId;
+use rustix::process::Pid;
 
 pub(crate) use process::Process;
 pub(crate) use scratch::Scratch;
+
+/// The time that the processes have run, in user and kernel mode. `/proc` has only whole ticks.
+pub(crate) fn cpu_time(pids: &[Pid]) -> Result<Duration> {
+    let time = |pid: &Pid| {
+        let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.as_raw_pid()))?;
+        Ok(Duration::from(clock.now()?))
+    };
+    pids.iter().map(time).sum()
+}
 
 /// Polls `probe` until it yields a value. `what` completes "waiting for".
 pub(crate) fn wait_for<T>(
@@ -21,6 +32,7 @@ pub(crate) fn wait_for<T>(
     mut probe: impl FnMut() -> Result<Option<T>>,
 ) -> Result<T> {
     let deadline = Instant::now() + limit;
+    let mut pause = Duration::from_micros(500);
     loop {
         if let Some(value) = probe()? {
             return Ok(value);
@@ -28,6 +40,7 @@ pub(crate) fn wait_for<T>(
         if Instant::now() > deadline {
             bail!("gave up after {limit:?} of waiting for {what}");
         }
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(10));
     }
 }

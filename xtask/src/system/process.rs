@@ -28,9 +28,13 @@ impl Process {
         Ok(process)
     }
 
+    pub(crate) fn leader(&self) -> Pid {
+        Pid::from_child(&self.leader)
+    }
+
     /// The leader and its descendants.
     pub(crate) fn members(&self) -> Result<Vec<Pid>> {
-        procfs::group_members(Pid::from_child(&self.leader))
+        procfs::group_members(self.leader())
     }
 
     /// Waits for the leader to end, and kills what it leaves behind.
@@ -68,7 +72,7 @@ mod tests {
     fn dropping_a_process_kills_its_descendants() -> Result<()> {
         let limit = Duration::from_secs(60);
         let process = Process::spawn(Command::new("sh").args(["-c", "sleep 600 & wait"]))?;
-        let group = Pid::from_child(&process.leader);
+        let group = process.leader();
         let has = |count| Ok((procfs::group_members(group)?.len() == count).then_some(()));
         wait_for("the shell to fork", limit, || has(2))?;
         drop(process);

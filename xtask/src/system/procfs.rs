@@ -47,14 +47,9 @@ pub(crate) fn listeners(address: SocketAddr, mut candidates: Vec<Pid>) -> Result
     Ok(candidates)
 }
 
-/// The time that the processes have run, in user and kernel mode.
-pub(crate) fn cpu_time(pids: &[Pid]) -> Result<Duration> {
-    let mut total = Duration::ZERO;
-    for &pid in pids {
-        let stat = stat(pid)?;
-        total += ticks(&stat[11])? + ticks(&stat[12])?;
-    }
-    Ok(total)
+/// How many times a process has called `write` or one of its kin.
+pub(crate) fn writes(pid: Pid) -> Result<u64> {
+    Ok(field(format!("/proc/{pid}/io"), "syscw")?.parse()?)
 }
 
 /// The highest resident size that any of the processes has had, in MiB.

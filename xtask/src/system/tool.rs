@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
 
 use super::{Process, Scratch};
 
@@ -95,24 +96,38 @@ pub(crate) fn banner(command: &mut Command) -> Result<String> {
 
 /// Runs a command that must succeed, and returns all that it printed.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
-    output_after(command, |_| Ok(()))
+    Running::start(command, Scratch::new()?)?.output()
 }
 
-/// Like [`output`], and calls `meanwhile` once the command has started.
-pub(crate) fn output_after(
-    command: &mut Command,
-    meanwhile: impl FnOnce(&Process) -> Result<()>,
-) -> Result<String> {
-    let scratch = Scratch::new()?;
-    let path = scratch.path().join("output");
-    let file = File::create(&path)?;
-    let process = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?;
-    meanwhile(&process)?;
-    let status = process.wait()?;
-    let text = String::from_utf8_lossy(&fs::read(path)?).into_owned();
-    let program = command.get_program().display();
-    ensure!(status.success(), "{program} ended with {status}:\n{text}");
-    Ok(text)
+/// A command whose output is kept. Dropping it kills it.
+pub(crate) struct Running {
+    process: Process,
+    program: String,
+    scratch: Scratch,
+}
+
+impl Running {
+    const OUTPUT: &str = "output";
+
+    /// The output goes to `scratch`, which may also hold the command's input.
+    pub(crate) fn start(command: &mut Command, scratch: Scratch) -> Result<Self> {
+        let file = File::create(scratch.path().join(Self::OUTPUT))?;
+        let process = Process::spawn(command.stdout(file.try_clone()?).stderr(file))?;
+        Ok(Self { process, program: command.get_program().display().to_string(), scratch })
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.process.leader()
+    }
+
+    /// Waits for it to succeed, and returns all that it printed.
+    pub(crate) fn output(self) -> Result<String> {
+        let status = self.process.wait()?;
+        let text = fs::read(self.scratch.path().join(Self::OUTPUT))?;
+        let text = String::from_utf8_lossy(&text).into_owned();
+        ensure!(status.success(), "{} ended with {status}:\n{text}", self.program);
+        Ok(text)
+    }
 }
 
 fn version_number(banner: &str) -> Option<&str> {
