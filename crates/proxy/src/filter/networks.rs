@@ -29,14 +29,9 @@ impl FromIterator<IpNet> for Networks {
     fn from_iter<I: IntoIterator<Item = IpNet>>(networks: I) -> Self {
         let (mut v4, mut v6) = (Vec::new(), Vec::new());
         for network in networks {
-            let (first, last) = (network.network(), network.broadcast());
-            let bits = |address| match address {
-                IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
-                IpAddr::V6(address) => address.to_bits(),
-            };
-            match (first.to_canonical(), last.to_canonical()) {
-                (IpAddr::V4(first), IpAddr::V4(last)) => v4.push(first.to_bits()..=last.to_bits()),
-                _ => v6.push(bits(first)..=bits(last)),
+            match network {
+                IpNet::V4(net) => v4.push(net.network().to_bits()..=net.broadcast().to_bits()),
+                IpNet::V6(net) => v6.push(net.network().to_bits()..=net.broadcast().to_bits()),
             }
         }
         Self { v4: Ranges::new(v4), v6: Ranges::new(v6) }
@@ -82,11 +77,9 @@ mod tests {
     }
 
     #[test]
-    fn a_mapped_address_is_ipv4_on_either_side() {
+    fn a_mapped_address_is_ipv4_and_the_families_are_apart() {
         for (network, address, is_listed) in [
             ("10.0.0.0/8", "::ffff:10.1.2.3", true),
-            ("::ffff:10.0.0.0/104", "10.1.2.3", true),
-            ("::ffff:10.0.0.0/104", "11.0.0.0", false),
             ("::/0", "10.1.2.3", false),
             ("::/0", "2001:db8::1", true),
             ("::/80", "::1", true),

@@ -234,8 +234,7 @@ impl Pool {
 
     /// Makes a change in the number of links known to the other workers and to the metrics.
     pub(super) fn publish_links(&self, worker: usize) {
-        self.server.quota.set_share(worker, self.links.len());
-        self.server.quota.set_connected(worker, self.has_open_link());
+        self.server.quota.set_share(worker, self.links.len(), self.has_open_link());
         self.stats.connections.set(self.links.len() - self.connecting + self.apart);
     }
 

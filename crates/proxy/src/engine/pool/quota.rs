@@ -53,11 +53,8 @@ impl Quota {
         self.claims[worker].share.load(SeqCst)
     }
 
-    pub(super) fn set_share(&self, worker: usize, links: usize) {
+    pub(super) fn set_share(&self, worker: usize, links: usize, is_connected: bool) {
         self.claims[worker].share.store(links, SeqCst);
-    }
-
-    pub(super) fn set_connected(&self, worker: usize, is_connected: bool) {
         self.claims[worker].is_connected.store(is_connected, SeqCst);
     }
 
