@@ -18,6 +18,10 @@ const EPOCH: Duration = Duration::from_millis(50);
 const ROUNDS: usize = 4;
 /// The time without trials once both neighbouring widths have proved no better.
 const REST: Duration = Duration::from_secs(2);
+/// A longer time with nothing in flight is no part of an epoch, so bursts are judged as bursts.
+const LULL: Duration = Duration::from_millis(10);
+/// A width below the usual one lapses this long after the last crowd.
+const MEMORY: Duration = Duration::from_secs(10);
 /// Twice the connections must multiply the throughput by this much, or...
 const RATE_GAIN: f64 = 1.25;
 /// ...where it is the clients that set the throughput, divide the wait by this much.
@@ -25,11 +29,12 @@ const WAIT_GAIN: f64 = 1.6;
 
 pub(in crate::engine) struct Width {
     links: usize,
-    /// When a width below the usual one lapses, unless the load that it suits has gone on.
     narrow_until: Instant,
     /// Some request of this epoch had to queue deeper than it should.
     crowded: bool,
     epoch_start: Instant,
+    /// When the last response left nothing in flight.
+    emptied_at: Option<Instant>,
     answered: usize,
     /// The requests in flight at each response of this epoch, summed.
     loads: usize,
@@ -61,6 +66,7 @@ impl Width {
             narrow_until: now,
             crowded: false,
             epoch_start: now,
+            emptied_at: None,
             answered: 0,
             loads: 0,
             trial: None,
@@ -81,6 +87,10 @@ impl Width {
     /// Counts a response, with `load` requests in flight and `filling` links taking fast ones.
     #[inline]
     pub(in crate::engine) fn note_response(&mut self, load: usize, filling: usize, now: Instant) {
+        if let Some(since) = self.emptied_at.filter(|&since| now > since + LULL) {
+            self.epoch_start += now - since;
+        }
+        self.emptied_at = (load == 0).then_some(now);
         self.answered += 1;
         self.loads = self.loads.saturating_add(load + 1);
         if self.answered > ROUNDS * load
@@ -97,13 +107,14 @@ impl Width {
         let rate = answered / elapsed.as_secs_f64();
         let given = Yield { rate, wait: mem::take(&mut self.loads) as f64 / answered / rate };
         let least = if rate >= BRISK { LEAST } else { USUAL };
-        self.narrow_until = now + (4 * elapsed).min(REST);
+        self.links = self.links(now);
         let trial = self.trial.take();
         if !mem::take(&mut self.crowded) {
             self.links = self.links.min((2 * filling).max(USUAL)).max(least);
             self.widen_next = true;
             return;
         }
+        self.narrow_until = now + MEMORY;
         if let Some((links_before, before)) = trial {
             let is_kept = match self.widen_next {
                 true => given.clearly_beats(before),
@@ -188,10 +199,21 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_after_a_silence_finds_the_usual_width() {
+    fn a_burst_after_a_long_silence_finds_the_usual_width() {
         let mut server = CrowdedServer::new();
         server.run(1, |_| (20_000, 100));
         assert_eq!(server.width.links(server.now), LEAST);
-        assert_eq!(server.width.links(server.now + REST), USUAL);
+        assert_eq!(server.width.links(server.now + MEMORY), USUAL);
+    }
+
+    #[test]
+    fn short_bursts_find_the_width_that_a_steady_load_does() {
+        let CrowdedServer { mut width, mut now } = CrowdedServer::new();
+        for load in (0..600).rev().cycle().take(12_000) {
+            now += Duration::from_micros(if load == 599 { 500_000 } else { 50 });
+            width.note_crowding();
+            width.note_response(load.min(100), width.links(now), now);
+        }
+        assert_eq!(width.links(now), LEAST);
     }
 }
