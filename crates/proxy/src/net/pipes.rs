@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -13,10 +14,12 @@ use socket2::Socket;
 
 use crate::message::{Lender, Piped};
 
-/// The size of a pipe, and the most that one call puts in it.
-const CAPACITY: usize = 256 * 1024;
-/// The most pipes of one worker. Only a receiver that is behind keeps one beyond a single event.
-const MOST: usize = 64;
+/// The sizes of a pipe. A larger one needs fewer calls.
+const SIZES: RangeInclusive<usize> = 256 << 10..=1 << 20;
+/// The most that one worker's pipes hold. Only a receiver that is behind keeps one beyond an event.
+const WORKER_BYTES: usize = 16 << 20;
+/// What the empty pipes of all workers should fit in: half of the default `fs.pipe-user-pages-soft`.
+const SPARE_BYTES: usize = 32 << 20;
 /// How many empty pipes are kept open.
 const SPARE: usize = 2;
 /// The pipes of all workers take at most one descriptor in this many. That is an eighth of what
@@ -30,6 +33,8 @@ pub(super) struct Pipes(Rc<Rack>);
 struct Rack(RefCell<Stock>);
 
 struct Stock {
+    /// That of each pipe, and the most that one call puts in it.
+    size: usize,
     /// One for each pipe that there may be.
     places: Vec<Option<Pipe>>,
     /// The places whose pipes are empty and not lent.
@@ -47,12 +52,13 @@ struct Pipe {
 impl Pipes {
     /// The share of one among `workers`.
     pub(super) fn new(workers: usize) -> Self {
-        Self::at_most(allowance(getrlimit(Resource::Nofile).current, workers))
+        Self::at_most(allowance(getrlimit(Resource::Nofile).current, workers), size(workers))
     }
 
-    fn at_most(count: usize) -> Self {
+    fn at_most(count: usize, size: usize) -> Self {
         let places = (0..count).map(|_| None).collect();
-        Self(Rc::new(Rack(RefCell::new(Stock { places, spare: Vec::new(), refused_at: None }))))
+        let stock = Stock { size, places, spare: Vec::new(), refused_at: None };
+        Self(Rc::new(Rack(RefCell::new(stock))))
     }
 
     /// Moves up to `most` bytes from `socket` into a pipe. With `None`, nothing has changed.
@@ -61,9 +67,9 @@ impl Pipes {
         let Some(place) = stock.spare.pop().or_else(|| stock.open()) else {
             return Ok(None);
         };
+        let most = most.min(stock.size);
         let pipe = stock.pipe(place)?;
-        let outcome =
-            splice(socket, None, &pipe.inlet, None, most.min(CAPACITY), SpliceFlags::NONBLOCK);
+        let outcome = splice(socket, None, &pipe.inlet, None, most, SpliceFlags::NONBLOCK);
         if let Ok(count @ 1..) = outcome {
             pipe.held = count;
             return Ok(Some(Piped::new(self.0.clone(), place, count)));
@@ -121,17 +127,17 @@ impl Stock {
         if self.refused_at.is_some_and(|at| at.elapsed() < REST) {
             return None;
         }
-        self.places[place] = Pipe::open().ok();
+        self.places[place] = Pipe::open(self.size).ok();
         self.refused_at = self.places[place].is_none().then(Instant::now);
         self.refused_at.is_none().then_some(place)
     }
 }
 
 impl Pipe {
-    fn open() -> io::Result<Self> {
+    fn open(size: usize) -> io::Result<Self> {
         let (outlet, inlet) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         // Past `fs.pipe-user-pages-soft` a pipe stays at two pages, and is slower than copying.
-        fcntl_setpipe_size(&inlet, CAPACITY)?;
+        fcntl_setpipe_size(&inlet, size)?;
         Ok(Self { outlet, inlet, held: 0 })
     }
 }
@@ -139,7 +145,12 @@ impl Pipe {
 /// How many pipes each of `workers` may have under a limit on open `files`.
 fn allowance(files: Option<u64>, workers: usize) -> usize {
     let pipes = files.unwrap_or(u64::MAX) / FILE_SHARE / 2 / workers as u64;
-    pipes.min(MOST as u64) as usize
+    pipes.min((WORKER_BYTES / size(workers)) as u64) as usize
+}
+
+/// The size of each pipe of `workers`. The kernel would round it up to a power of two.
+fn size(workers: usize) -> usize {
+    (SPARE_BYTES / SPARE / workers.next_power_of_two()).clamp(*SIZES.start(), *SIZES.end())
 }
 
 #[cfg(test)]
@@ -171,21 +182,21 @@ mod tests {
 
     #[test]
     fn takes_no_byte_more_than_it_is_asked_for() {
-        let (pipes, (source, _far)) = (Pipes::at_most(1), holding(b"bodynext"));
+        let (pipes, (source, _far)) = (Pipes::at_most(1, 4096), holding(b"bodynext"));
         assert_eq!(emptied(&pipes, pipes.fill(&source, 4).unwrap().unwrap()), b"body");
         assert_eq!(received(&source), b"next");
     }
 
     #[test]
     fn bytes_left_in_a_pipe_reach_nobody() {
-        let (pipes, (source, _far)) = (Pipes::at_most(1), holding(b"secretpublic"));
+        let (pipes, (source, _far)) = (Pipes::at_most(1, 4096), holding(b"secretpublic"));
         drop(pipes.fill(&source, 6).unwrap().unwrap());
         assert_eq!(emptied(&pipes, pipes.fill(&source, 6).unwrap().unwrap()), b"public");
     }
 
     #[test]
     fn with_every_pipe_lent_the_bytes_stay_in_their_socket() {
-        let (pipes, (source, _far)) = (Pipes::at_most(1), holding(b"onetwo"));
+        let (pipes, (source, _far)) = (Pipes::at_most(1, 4096), holding(b"onetwo"));
         let first = pipes.fill(&source, 3).unwrap().unwrap();
         assert!(pipes.fill(&source, 3).unwrap().is_none());
         assert_eq!(emptied(&pipes, first), b"one");
@@ -194,7 +205,7 @@ mod tests {
 
     #[test]
     fn few_pipes_outlast_a_burst() {
-        let (pipes, (source, _far)) = (Pipes::at_most(8), holding(b"12345678"));
+        let (pipes, (source, _far)) = (Pipes::at_most(8, 4096), holding(b"12345678"));
         let lent: Vec<_> = (0..8).map(|_| pipes.fill(&source, 1).unwrap().unwrap()).collect();
         lent.into_iter().for_each(|piped| drop(emptied(&pipes, piped)));
         assert_eq!(pipes.0.0.borrow().places.iter().flatten().count(), SPARE);
@@ -204,6 +215,15 @@ mod tests {
     fn pipes_take_a_small_share_of_the_open_files() {
         assert_eq!(allowance(Some(1024), 2), 4);
         assert_eq!(allowance(Some(100), 1), 0);
-        assert_eq!(allowance(None, 64), MOST);
+        assert_eq!(allowance(None, 64), 64);
+        assert_eq!(allowance(None, 1), 16);
+    }
+
+    #[test]
+    fn pipes_are_smaller_where_there_are_many_workers() {
+        assert_eq!(
+            [1, 16, 17, 64, 500].map(|workers| size(workers) >> 10),
+            [1024, 1024, 512, 256, 256]
+        );
     }
 }
