@@ -19,7 +19,7 @@ pub(crate) use network::{Network, Peer};
 
 use crate::cache::{FlightId, Landing};
 use crate::config::Listener;
-use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId, Ticket};
+use crate::engine::{Command, Engine, Handover, LinkId, PoolView, SessionId, Throughput, Ticket};
 use crate::front::{Clients, Parting};
 use crate::message::{BULK, Output, PIECES, Piped, Refusal, WINDOW};
 use crate::snapshot::Snapshot;
@@ -153,8 +153,8 @@ impl<N: Network> Worker<N> {
         self.engine.next_alarm().into_iter().chain(self.clients.next_alarm()).min()
     }
 
-    pub(crate) fn request_count(&self) -> u64 {
-        self.engine.request_count()
+    pub(crate) fn throughput(&self) -> Throughput {
+        self.engine.throughput()
     }
 
     pub(crate) fn client_count(&self) -> usize {
@@ -211,12 +211,18 @@ impl<N: Network> Worker<N> {
         match outcome {
             Ok(count) => {
                 let bytes = &self.scratch[..count];
+                let is_first = self.clients.is_unheard(session);
                 self.clients.handle_read(
                     session,
                     bytes,
                     || self.network.negotiated_http2(peer),
                     &mut self.engine,
                 );
+                // The listener leaves the first acknowledgement to the response. But a client that
+                // has Nagle's algorithm on sends no more of its request until it comes.
+                if is_first && self.clients.is_in_mid_request(session) {
+                    self.network.quick_ack(peer);
+                }
                 #[cfg(test)]
                 tests::after_read(bytes);
             }
@@ -317,8 +323,8 @@ impl<N: Network> Worker<N> {
 
     fn carry_out(&mut self, command: Command) {
         match command {
-            Command::Connect(link, server) => {
-                if let Err(error) = self.network.connect(link, &server) {
+            Command::Connect(link, server, acknowledge) => {
+                if let Err(error) = self.network.connect(link, &server, acknowledge) {
                     self.engine.handle_connected(link, Err(error));
                 }
             }
@@ -326,10 +332,13 @@ impl<N: Network> Worker<N> {
                 self.guard(Peer::Backend(link), |worker| worker.write_backend(link))
             }
             Command::Read(link) => self.network.retry(Peer::Backend(link)),
-            Command::QuickAck(link) => self.network.quick_ack(link),
+            Command::QuickAck(link) => self.network.quick_ack(Peer::Backend(link)),
             Command::Shutdown(link) => self.network.shutdown(Peer::Backend(link)),
             Command::Close(link) => {
-                self.network.close(Peer::Backend(link), false);
+                // A server that speaks TLS is owed a close_notify.
+                let peer = Peer::Backend(link);
+                let reset = self.engine.may_reset(link) && self.network.is_plain(peer);
+                self.network.close(peer, reset);
                 self.engine.handle_closed(link);
             }
             Command::Hand { to, handover, socket_of } => self.network.hand(to, handover, socket_of),

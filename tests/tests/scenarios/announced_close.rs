@@ -1,5 +1,7 @@
 //! A server that says when it will close is doing nothing wrong.
 
+use throughline_tests::request;
+
 use crate::scenes::{ONE_PIPELINE, expect_silence, get, pipeline, queue, round_trip, start};
 
 const CLOSE: &[&str] = &["Connection: close"];
@@ -78,4 +80,17 @@ fn a_servers_limit_on_requests_is_learnt() {
     second.echo();
     third.reply(200, CLOSE, "");
     assert_ne!(backend.expect("GET /4").connection, first.connection);
+}
+
+#[test]
+fn a_spent_connection_is_reset_unless_a_body_could_be_lost_by_that() {
+    let (proxy, backend) = start("");
+    for (line, body, is_reset) in [("GET /", "", true), ("POST /", "upload", false)] {
+        let mut client = proxy.client();
+        client.send(request(line, &[], body));
+        let exchange = backend.expect(line);
+        exchange.reply(200, CLOSE, "bye").expect_closed();
+        assert_eq!(exchange.fault().is_some(), is_reset, "{line}");
+        client.expect_ok("bye");
+    }
 }

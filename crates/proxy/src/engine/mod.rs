@@ -80,6 +80,7 @@ pub(crate) struct Engine {
     commands: VecDeque<Command>,
     /// Numbers exchanges in their order of arrival, and searches for a server.
     serial: u64,
+    quick_responses: u64,
 
     response_rules: Rules,
     response_slots: FieldSlots,
@@ -88,10 +89,30 @@ pub(crate) struct Engine {
     route_scratch: Vec<u8>,
 }
 
+/// A worker's running counts of requests.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Throughput {
+    pub(crate) begun: u64,
+    /// Those whose response began within [`Self::QUICK`].
+    pub(crate) quick: u64,
+}
+
+impl Throughput {
+    pub(crate) const QUICK: Duration = Duration::from_millis(2);
+}
+
+/// When a new connection acknowledges the handshake and the first bytes that it receives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Acknowledge {
+    AtOnce,
+    /// With the next bytes that are sent, as Linux does on an older connection.
+    Later,
+}
+
 /// What the engine needs done on a backend socket, or told to another worker.
 pub(crate) enum Command {
     /// Begin to connect; answer with [`Engine::handle_connected`].
-    Connect(LinkId, Arc<Server>),
+    Connect(LinkId, Arc<Server>, Acknowledge),
     /// Write what [`Engine::link_output`] gives.
     Write(LinkId),
     /// There is room again: read what has been waiting.
@@ -133,6 +154,7 @@ impl Engine {
             restless: Vec::new(),
             commands: VecDeque::new(),
             serial: 0,
+            quick_responses: 0,
             response_rules: Rules::web(),
             response_slots: FieldSlots::new(RESPONSE_FIELDS),
             just_answered: Vec::new(),
@@ -189,9 +211,8 @@ impl Engine {
         }
     }
 
-    /// How many requests this worker has ever begun.
-    pub(crate) fn request_count(&self) -> u64 {
-        self.stats.requests.get()
+    pub(crate) fn throughput(&self) -> Throughput {
+        Throughput { begun: self.stats.requests.get(), quick: self.quick_responses }
     }
 
     /// Counts the length of a turn.

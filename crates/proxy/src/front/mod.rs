@@ -102,6 +102,17 @@ impl Clients {
             && self.may_read(session, engine)
     }
 
+    /// Whether nothing has been read from it yet.
+    #[inline]
+    pub(crate) fn is_unheard(&mut self, session: SessionId) -> bool {
+        self.table.get_mut(session).is_some_and(|client| client.preface == Some(0))
+    }
+
+    /// Whether it must send more before there can be anything to say to it.
+    pub(crate) fn is_in_mid_request(&mut self, session: SessionId) -> bool {
+        self.http1(session).is_some_and(|client| client.is_in_mid_request())
+    }
+
     /// Takes in what a read gave; no bytes is the client's FIN. `has_agreed_on_http2` is asked
     /// only about a client's first bytes.
     #[inline]
@@ -215,6 +226,40 @@ impl Client {
             Protocol::Http1(client) => client,
             Protocol::Http2(client) => &mut **client,
             Protocol::Over(linger) => linger,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::control::Knowledge;
+    use crate::snapshot::Snapshot;
+
+    #[test]
+    fn first_bytes_that_leave_a_request_unfinished_are_noticed() {
+        let text = "listener = [{ address = '[::1]:1' }]\nupstream.app.servers = ['[::1]:2']";
+        let config = Arc::new(Config::parse(text).unwrap());
+        let snapshot = Snapshot::first(Arc::clone(&config), 1, &Knowledge::default());
+        let mut engine = Engine::new(0, &snapshot, Instant::now(), 0);
+        let listener = Rc::new(config.listeners[0].clone());
+        let mut clients = Clients::new(config);
+        for (bytes, is_unfinished) in [
+            ("GET / HTTP/1.1\r\nHost: a\r\n\r\n", false),
+            ("GET / HTTP/1.1\r\nHost: a\r\n", true),
+            ("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n", true),
+            ("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\nab", false),
+            ("P", true),
+        ] {
+            let session = engine.open_session(Ipv4Addr::LOCALHOST.into(), Rc::clone(&listener));
+            clients.accept(session, None, &mut engine);
+            assert!(clients.is_unheard(session));
+            clients.handle_read(session, bytes.as_bytes(), || false, &mut engine);
+            assert!(!clients.is_unheard(session));
+            assert_eq!(clients.is_in_mid_request(session), is_unfinished, "{bytes}");
         }
     }
 }

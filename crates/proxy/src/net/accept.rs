@@ -155,6 +155,7 @@ impl Acceptor {
     pub(super) fn listen(&mut self, posts: Vec<Post>, worker: &mut Worker<Sockets>) {
         let mut leaving = std::mem::take(&mut self.listeners);
         for Post { socket, listener } in posts {
+            set_acknowledgements(&socket, &listener);
             let listener = Rc::new(listener);
             let known = leaving.iter().position(|(own, _)| Arc::ptr_eq(own.get_ref(), &socket));
             let watched = match known.map(|at| leaving.swap_remove(at)) {
@@ -259,6 +260,14 @@ impl Acceptor {
     }
 }
 
+/// Where a client's first bytes are a request, the response can carry their acknowledgement, which
+/// Linux would send at once. Accepted sockets inherit this.
+fn set_acknowledgements(socket: &Socket, listener: &Listener) {
+    let begins_with_request = listener.tls.is_none() && listener.proxy_protocol_from.is_empty();
+    // Only a hint, and one that a Unix socket has no use for.
+    let _ = socket.set_tcp_quickack(!begins_with_request);
+}
+
 fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
     listener.accept4((SocketFlags::NONBLOCK | SocketFlags::CLOEXEC).bits() as i32)
 }
@@ -266,5 +275,30 @@ fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
 fn log(throttle: &mut Throttle, now: Instant, what: &str, cause: &io::Error) {
     if let Some(suppressed) = throttle.admit(now) {
         warn!(%cause, suppressed, "{what}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn the_first_acknowledgement_is_put_off_only_where_a_request_comes_first() {
+        for (setting, is_quick) in [("", false), ("proxy_protocol_from = ['10.0.0.1']", true)] {
+            let text = format!(
+                "upstream.app.servers = ['127.0.0.1:1']
+                [[listener]]
+                address = '127.0.0.1:0'
+                {setting}"
+            );
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let (address, socket) = (listener.local_addr().unwrap(), Socket::from(listener));
+            set_acknowledgements(&socket, &Config::parse(&text).unwrap().listeners[0]);
+            let _client = TcpStream::connect(address).unwrap();
+            assert_eq!(accept(&socket).unwrap().0.tcp_quickack().unwrap(), is_quick);
+        }
     }
 }

@@ -2,18 +2,27 @@
 //!
 //! A worker that keeps up with its clients wakes for every request, and so pays for a wake-up, an
 //! `epoll_wait` and a backend write each time. The pause that makes batches of them is always a
-//! small part of the time between one client's requests, and few clients get none.
+//! small part of the time between one client's requests, or of the time that a request takes anyway.
 
-use std::ops::Range;
+use std::mem;
 use std::time::{Duration, Instant};
+
+use crate::engine::Throughput;
 
 /// Clients are counted for this long, and the count sets the period for as long again.
 const CENSUS: Duration = Duration::from_millis(16);
 /// The period is at most this part of the time between two events of one client, on average over
 /// all events.
 const SHARE: u32 = 16;
-/// A period in which fewer requests or events than this are expected is not worth anyone's wait.
+/// A period in which fewer requests or new clients than this are expected is not worth anyone's wait.
 const LEAST_BATCH: u32 = 3;
+/// The period where requests are slow anyway, which is when fewer than one in `FEW_QUICK` is quick.
+const UNFELT: Duration = Throughput::QUICK.checked_div(10).unwrap();
+const FEW_QUICK: u32 = 8;
+/// That period must gather so many events. At one it would cost as many wake-ups as it saves.
+const LEAST_EVENTS: f64 = 1.5;
+/// Events beyond so many for each request belong to streams, whose speed is not known.
+const EVENTS_OF_A_REQUEST: u32 = 4;
 /// A shorter sleep costs more than the turn that it saves.
 const LEAST_PAUSE: Duration = Duration::from_micros(20);
 
@@ -23,8 +32,12 @@ pub(super) struct Cadence {
     /// The least time from the start of one turn to the start of the next.
     period: Duration,
     census_start: Instant,
-    /// The worker's count of requests, then and now.
-    requests: Range<u64>,
+    /// The worker's counts at that time.
+    counts: Throughput,
+    accepted: u32,
+    /// Those on all sockets.
+    all_events: u32,
+    /// Those on clients' sockets.
     events: u32,
     /// The square of each client's events, summed.
     squares: u64,
@@ -48,7 +61,9 @@ impl Cadence {
             limit,
             period: Duration::ZERO,
             census_start: now,
-            requests: 0..0,
+            counts: Throughput::default(),
+            accepted: 0,
+            all_events: 0,
             events: 0,
             squares: 0,
             census: 0,
@@ -74,37 +89,65 @@ impl Cadence {
         self.squares += 2 * u64::from(earlier) + 1;
     }
 
-    /// Takes the worker's count of requests. One event may bring many, from a client that
-    /// pipelines or speaks HTTP/2.
+    /// Counts the events of a turn, whatever they were on, and the clients that it accepted.
     #[inline]
-    pub(super) fn note_requests(&mut self, count: u64) {
-        self.requests.end = count;
+    pub(super) fn note_turn(&mut self, events: usize, accepted: usize) {
+        self.all_events += events as u32;
+        self.accepted += accepted as u32;
     }
 
     /// How long to sleep after a turn that ran from `began` to `ended`.
     #[inline]
-    pub(super) fn pause_after(&mut self, began: Instant, ended: Instant) -> Option<Duration> {
+    pub(super) fn pause_after(
+        &mut self,
+        began: Instant,
+        ended: Instant,
+        counts: Throughput,
+    ) -> Option<Duration> {
         if ended >= self.census_start + CENSUS {
-            self.end_census(ended);
+            self.end_census(ended, counts);
         }
         self.period.checked_sub(ended - began).filter(|&pause| pause >= LEAST_PAUSE)
     }
 
-    fn end_census(&mut self, now: Instant) {
+    fn end_census(&mut self, now: Instant, counts: Throughput) {
         let elapsed = now - self.census_start;
+        let before = mem::replace(&mut self.counts, counts);
+        let requests = counts.begun.wrapping_sub(before.begun) as u32;
+        let quick = counts.quick.wrapping_sub(before.quick) as u32;
+        let periods = [
+            self.period_for_crowd(elapsed, requests),
+            self.period_for_slow_requests(elapsed, requests, quick),
+        ];
+        // A census that ran long has a silence in it, and the load may have gone.
+        let period = periods.into_iter().flatten().max().filter(|_| elapsed < 2 * CENSUS);
+        self.period = period.unwrap_or_default();
+        self.census_start = now;
+        (self.accepted, self.all_events, self.events, self.squares) = (0, 0, 0, 0);
+        self.census = self.census.wrapping_add(1);
+    }
+
+    fn period_for_crowd(&self, elapsed: Duration, requests: u32) -> Option<Duration> {
         let between_events = elapsed / self.events.max(1);
         // Equally busy clients count as one each. Many quiet ones beside a few busy ones add little,
         // since it is the busy ones that would do the waiting.
         let crowd = u64::from(self.events).pow(2).div_ceil(self.squares.max(1)) as u32;
         let period = (between_events * crowd / SHARE).min(self.limit);
-        let requests = self.requests.end.wrapping_sub(self.requests.start);
-        self.requests.start = self.requests.end;
-        let between_arrivals = elapsed / self.events.max(requests as u32).max(1);
-        // A census that ran long has a silence in it, and the crowd may have gone.
-        let pays = elapsed < 2 * CENSUS && period >= between_arrivals * LEAST_BATCH;
-        self.period = if pays { period } else { Duration::ZERO };
-        (self.census_start, self.events, self.squares) = (now, 0, 0);
-        self.census = self.census.wrapping_add(1);
+        // One event may bring many requests, from a client that pipelines or speaks HTTP/2.
+        let between_arrivals = elapsed / (self.events.max(requests) + self.accepted).max(1);
+        (period >= between_arrivals * LEAST_BATCH).then_some(period)
+    }
+
+    fn period_for_slow_requests(
+        &self,
+        elapsed: Duration,
+        requests: u32,
+        quick: u32,
+    ) -> Option<Duration> {
+        let period = UNFELT.min(self.limit);
+        let events = self.all_events.min(requests.saturating_mul(EVENTS_OF_A_REQUEST));
+        let gathered = period.div_duration_f64(elapsed) * f64::from(events);
+        (quick < requests / FEW_QUICK && gathered >= LEAST_EVENTS).then_some(period)
     }
 }
 
@@ -113,6 +156,7 @@ mod tests {
     use super::*;
 
     const LIMIT: Duration = Duration::from_micros(200);
+    const NONE: Throughput = Throughput { begun: 0, quick: 0 };
 
     /// Has `clients` take turns for 50 ms, at `rate` events a second in all. Gives the last pause.
     fn serve(cadence: &mut Cadence, now: &mut Instant, clients: usize, rate: u32) -> Option<u128> {
@@ -120,7 +164,7 @@ mod tests {
         for place in (0..clients).cycle().take(rate as usize / 20) {
             *now += Duration::from_secs(1) / rate;
             cadence.note_client(place);
-            pause = cadence.pause_after(*now, *now);
+            pause = cadence.pause_after(*now, *now, NONE);
         }
         pause.map(|pause| pause.as_micros())
     }
@@ -149,7 +193,7 @@ mod tests {
         for event in 0..5_000 {
             now += Duration::from_micros(40);
             cadence.note_client(if event % 5 == 0 { 8 + event } else { event % 8 });
-            assert_eq!(cadence.pause_after(now, now), None);
+            assert_eq!(cadence.pause_after(now, now, NONE), None);
         }
     }
 
@@ -162,10 +206,49 @@ mod tests {
             for event in 0..200 {
                 now += Duration::from_micros(250);
                 cadence.note_client(event % clients);
-                cadence.note_requests(event as u64 * depth);
-                pause = cadence.pause_after(now, now);
+                let begun = event as u64 * depth;
+                pause = cadence.pause_after(now, now, Throughput { begun, quick: begun });
             }
             assert_eq!(pause, expected, "{clients} {depth}");
+        }
+    }
+
+    #[test]
+    fn a_new_connection_counts_as_much_as_its_request() {
+        for (accepted, expected) in [(0, None), (1, Some(LIMIT))] {
+            let mut now = Instant::now();
+            let mut cadence = Cadence::new(LIMIT, now);
+            let mut pause = None;
+            for event in 0..500 {
+                now += Duration::from_micros(100);
+                cadence.note_client(event % 256);
+                cadence.note_turn(1, accepted);
+                pause = cadence.pause_after(now, now, NONE);
+            }
+            assert_eq!(pause, expected);
+        }
+    }
+
+    #[test]
+    fn few_clients_are_made_to_wait_only_if_their_requests_are_many_and_slow_anyway() {
+        for (micros, events, quick_in_10, expected) in [
+            (200, 2, 0, Some(LIMIT)),
+            (200, 2, 1, Some(LIMIT)),
+            (200, 2, 2, None),
+            (400, 2, 0, None),
+            (1000, 50, 0, None),
+        ] {
+            let mut now = Instant::now();
+            let mut cadence = Cadence::new(LIMIT, now);
+            let mut pause = None;
+            for begun in 0..200 {
+                now += Duration::from_micros(micros);
+                cadence.note_client(0);
+                cadence.note_turn(events, 0);
+                let quick = begun * quick_in_10 / 10;
+                pause = cadence.pause_after(now, now, Throughput { begun, quick });
+            }
+            assert_eq!(pause, expected, "{micros} {events} {quick_in_10}");
         }
     }
 
@@ -174,8 +257,8 @@ mod tests {
         let mut now = Instant::now();
         let mut cadence = Cadence::new(LIMIT, now);
         serve(&mut cadence, &mut now, 256, 40_000);
-        assert_eq!(cadence.pause_after(now, now + LIMIT / 4), Some(LIMIT * 3 / 4));
-        assert_eq!(cadence.pause_after(now, now + LIMIT), None);
+        assert_eq!(cadence.pause_after(now, now + LIMIT / 4, NONE), Some(LIMIT * 3 / 4));
+        assert_eq!(cadence.pause_after(now, now + LIMIT, NONE), None);
     }
 
     #[test]
@@ -185,7 +268,7 @@ mod tests {
         assert!(serve(&mut cadence, &mut now, 1000, 1_000_000).is_some());
         now += 2 * CENSUS;
         cadence.note_client(0);
-        assert_eq!(cadence.pause_after(now, now), None);
+        assert_eq!(cadence.pause_after(now, now, NONE), None);
     }
 
     #[test]
@@ -194,7 +277,7 @@ mod tests {
         let mut cadence = Cadence::new(LIMIT, now);
         assert!(serve(&mut cadence, &mut now, 256, 40_000).is_some());
         cadence.set_limit(Duration::ZERO);
-        assert_eq!(cadence.pause_after(now, now), None);
+        assert_eq!(cadence.pause_after(now, now, NONE), None);
         assert_eq!(serve(&mut cadence, &mut now, 256, 40_000), None);
     }
 }

@@ -15,7 +15,7 @@ use super::sys::Watched;
 use super::tls::{Conclusion, Scratch, Tls, Wire};
 use super::{Letter, Mailbox, vectored};
 use crate::config::{Listener, Protocol};
-use crate::engine::{Handover, Link, LinkId, Session, SessionId};
+use crate::engine::{Acknowledge, Handover, Link, LinkId, Session, SessionId};
 use crate::message::Piped;
 use crate::snapshot::{Address, Server};
 use crate::store::SideTable;
@@ -153,7 +153,7 @@ impl Network for Sockets {
         Ok(())
     }
 
-    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()> {
+    fn connect(&mut self, link: LinkId, server: &Server, first: Acknowledge) -> io::Result<()> {
         let target = match &server.address {
             Address::Tcp(address) => SockAddr::from(*address),
             Address::Unix(path) => SockAddr::unix(path)?,
@@ -161,6 +161,10 @@ impl Network for Sockets {
         let socket = Socket::new(target.domain(), Type::STREAM.nonblocking(), None)?;
         if !target.is_unix() {
             socket.set_tcp_nodelay(true)?;
+            if first == Acknowledge::Later {
+                // Only a hint.
+                let _ = socket.set_tcp_quickack(false);
+            }
         }
         if let Err(error) = socket.connect(&target)
             && error.raw_os_error() != Some(rustix::io::Errno::INPROGRESS.raw_os_error())
@@ -263,8 +267,8 @@ impl Network for Sockets {
         }
     }
 
-    fn quick_ack(&mut self, link: LinkId) {
-        if let Ok(entry) = self.entries.get(Peer::Backend(link)) {
+    fn quick_ack(&mut self, peer: Peer) {
+        if let Ok(entry) = self.entries.get(peer) {
             // Only a hint, and one that a Unix socket has no use for.
             let _ = entry.raw.socket.get_ref().set_tcp_quickack(true);
         }

@@ -119,9 +119,9 @@ impl EventLoop {
                 self.thrift.review(now),
                 self.end,
             ];
-            self.cadence.note_requests(self.worker.request_count());
+            let pause = self.cadence.pause_after(began, now, self.worker.throughput());
             // Not tokio's timer: that counts in milliseconds, and a socket would end it.
-            let pause = self.cadence.pause_after(began, now).map(|it| move || thread::sleep(it));
+            let pause = pause.map(|it| move || thread::sleep(it));
             match alarms.into_iter().flatten().min() {
                 Some(alarm) if alarm <= now => tokio::task::yield_now().await,
                 alarm => self.bell.rest(pause, self.wait(timer.as_mut(), alarm)).await,
@@ -161,10 +161,13 @@ impl EventLoop {
                 Ring::Mail => self.open_mail(),
             }
         }
-        self.rings.clear();
+        let clients = self.worker.client_count();
         if has_arrivals {
             self.acceptor.accept_ready(&mut self.worker, now);
         }
+        let accepted = self.worker.client_count().saturating_sub(clients);
+        self.cadence.note_turn(self.rings.len(), accepted);
+        self.rings.clear();
         self.acceptor.lobby.handle_alarms(&mut self.worker);
         self.worker.finish_turn();
         let ended = Instant::now();

@@ -13,7 +13,7 @@ use fastrand::Rng;
 
 use super::pipes::Pipes;
 use super::scenario::FIRST_PORT;
-use crate::engine::{Handover, LinkId};
+use crate::engine::{Acknowledge, Handover, LinkId};
 use crate::message::Piped;
 use crate::snapshot::{Address, Server};
 use crate::worker::{Network, Peer};
@@ -160,7 +160,7 @@ impl Network for Sockets {
         Ok(())
     }
 
-    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()> {
+    fn connect(&mut self, link: LinkId, server: &Server, _: Acknowledge) -> io::Result<()> {
         let Address::Tcp(address) = server.address else { unreachable!("scenarios use TCP") };
         let connection = Connection::new(None, &mut self.ether.borrow_mut().random);
         self.ether
@@ -246,7 +246,7 @@ impl Network for Sockets {
         }
     }
 
-    fn quick_ack(&mut self, _: LinkId) {}
+    fn quick_ack(&mut self, _: Peer) {}
 
     fn shutdown(&mut self, peer: Peer) {
         if let Some(entry) = self.entry(peer) {

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::time::Instant;
 
-use crate::engine::{Handover, LinkId, SessionId};
+use crate::engine::{Acknowledge, Handover, LinkId, SessionId};
 use crate::message::Piped;
 use crate::snapshot::Server;
 
@@ -22,7 +22,7 @@ pub(crate) trait Network {
 
     fn now(&self) -> Instant;
     fn attach(&mut self, peer: Peer, socket: Self::Socket) -> io::Result<()>;
-    fn connect(&mut self, link: LinkId, server: &Server) -> io::Result<()>;
+    fn connect(&mut self, link: LinkId, server: &Server, first: Acknowledge) -> io::Result<()>;
     /// `WouldBlock` while the connection is still being made, its TLS handshake included.
     fn connected(&mut self, link: LinkId) -> io::Result<()>;
     fn read(&mut self, peer: Peer, buffer: &mut [u8]) -> io::Result<usize>;
@@ -53,7 +53,8 @@ pub(crate) trait Network {
     }
     /// Has the socket named in the next turn.
     fn retry(&mut self, peer: Peer);
-    fn quick_ack(&mut self, link: LinkId);
+    /// Acknowledges what has been received, without the usual delay.
+    fn quick_ack(&mut self, peer: Peer);
     fn shutdown(&mut self, peer: Peer);
     fn close(&mut self, peer: Peer, reset: bool);
     /// Sends mail to another worker, with the socket of a link if one is named.

@@ -3,7 +3,7 @@
 use throughline_parser::Method;
 
 use super::{ExchangeId, Place};
-use crate::engine::Engine;
+use crate::engine::{Engine, Throughput};
 use crate::message::{Part, Refusal};
 use crate::telemetry::Departure;
 
@@ -27,6 +27,7 @@ impl Engine {
         match &part {
             Part::Head(head) => {
                 exchange.terms.stats.responses.count(head.status);
+                self.quick_responses += u64::from(self.now < exchange.began_at + Throughput::QUICK);
                 if let Some(entry) = self.journal.entries.get_mut(id) {
                     entry.status = Some(head.status);
                 }

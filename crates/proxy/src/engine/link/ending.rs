@@ -29,6 +29,12 @@ impl Engine {
         }
     }
 
+    /// Whether a link that was given up may end with a reset. That saves packets, and keeps our
+    /// ports out of TIME_WAIT where we would close before the server.
+    pub(crate) fn may_reset(&self, id: LinkId) -> bool {
+        self.links.get(id).is_some_and(|link| link.is_spent)
+    }
+
     /// The socket of a link that was given up is now closed.
     pub(crate) fn handle_closed(&mut self, id: LinkId) {
         let Some(link) = self.links.remove(id) else {

@@ -69,6 +69,8 @@ pub(crate) struct Link {
     pipelined: bool,
     /// Requests that were written have been taken away, so it closes after the leader's response.
     ending: bool,
+    /// The server has given its last response, and no request body can still be on its way there.
+    is_spent: bool,
     /// When the leader's turn began, or the link fell idle, or began to connect.
     since: Instant,
     /// When bytes last moved in either direction.

@@ -26,7 +26,8 @@ impl Engine {
             self.links[id].multiplex = Some(Multiplex::new());
         }
         self.link_alarms.set(id.index(), self.now + pool.settings.connect_timeout);
-        self.commands.push_back(Command::Connect(id, Arc::clone(&pool.server)));
+        let acknowledge = pool.habits.first_acks(self.now);
+        self.commands.push_back(Command::Connect(id, Arc::clone(&pool.server), acknowledge));
         id
     }
 
@@ -183,6 +184,7 @@ impl Engine {
             is_filling: false,
             pipelined: false,
             ending: false,
+            is_spent: false,
             since,
             active_at: since,
             rested: Duration::ZERO,

@@ -213,6 +213,10 @@ impl Engine {
             pool.width.note_response(pool.in_flight, pool.filling.len(), self.now);
         }
         if let Some(exchange) = occupant(&mut self.exchanges, slot.exchange, id) {
+            link.is_spent = !lead.persistence.keep_alive
+                && link.slots.is_empty()
+                && !exchange.request.has_body()
+                && !exchange.request.is_tunnel();
             *exchange.response.finish() = trailers;
             self.just_answered.push(slot.exchange);
             self.conclude(slot.exchange);

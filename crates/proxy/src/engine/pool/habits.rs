@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::engine::Acknowledge;
 use crate::h1::Persistence;
 
 /// What was inferred, and might have been a coincidence, is forgotten after this long.
@@ -111,6 +112,14 @@ impl Habits {
     pub(in crate::engine) fn needs_quick_acks(&self, now: Instant) -> bool {
         self.waited_for_ack.is_some_and(|at| now < at + MEMORY)
     }
+
+    /// Where each request needs a connection, the two packets that this can save count.
+    pub(in crate::engine) fn first_acks(&self, now: Instant) -> Acknowledge {
+        match self.has_answered && !self.persistent && !self.needs_quick_acks(now) {
+            true => Acknowledge::Later,
+            false => Acknowledge::AtOnce,
+        }
+    }
 }
 
 /// A safe distance ahead of a server's timeout.
@@ -126,6 +135,16 @@ mod tests {
         let (mut habits, now) = (Habits::default(), Instant::now());
         echoes.iter().for_each(|&is_echo| habits.note_bytes_after_ack(is_echo, is_loaded, now));
         habits.needs_quick_acks(now)
+    }
+
+    #[test]
+    fn first_acknowledgements_wait_only_for_a_server_that_closes_and_does_not_wait_for_them() {
+        let (mut habits, now) = (Habits::default(), Instant::now());
+        assert_eq!(habits.first_acks(now), Acknowledge::AtOnce);
+        habits.note_response(&Persistence::default(), 1, 200);
+        assert_eq!(habits.first_acks(now), Acknowledge::Later);
+        habits.note_bytes_after_ack(true, false, now);
+        assert_eq!(habits.first_acks(now), Acknowledge::AtOnce);
     }
 
     #[test]

@@ -180,7 +180,7 @@ mod tests {
         let mut asked = None;
         while let Some(command) = engine.poll_command() {
             match command {
-                Command::Connect(link, _) => asked = Some(link),
+                Command::Connect(link, ..) => asked = Some(link),
                 Command::Close(link) => engine.handle_closed(link),
                 _ => {}
             }

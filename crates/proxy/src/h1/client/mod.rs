@@ -158,6 +158,14 @@ impl Client {
         client
     }
 
+    pub(crate) fn is_in_mid_request(&self) -> bool {
+        match self.reading {
+            Reading::Head(_) => self.turns.is_empty(),
+            Reading::Body(_) => true,
+            Reading::Tunnel(_) | Reading::Over { .. } => false,
+        }
+    }
+
     fn may_begin(&self) -> bool {
         self.turns.len() < PIPELINE_LIMIT && !self.turns.back().is_some_and(|turn| turn.exclusive)
     }
