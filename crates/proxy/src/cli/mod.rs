@@ -45,7 +45,7 @@ fn run(Arguments { command, source, control }: Arguments) -> Result<(), Failure>
             if !lapses.is_empty() {
                 return Err(Failure::Usage(format!("{origin}: {}", lapses.join("; "))));
             }
-            for warning in config.unreachable_routes() {
+            for warning in config.warnings() {
                 let _ = writeln!(io::stderr(), "warning: {origin}: {warning}");
             }
             print(format_args!("{origin}: the configuration is valid"));

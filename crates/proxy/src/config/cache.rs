@@ -11,10 +11,16 @@ pub(crate) struct CacheLimits {
     pub(crate) max_object: usize,
 }
 
+impl CacheLimits {
+    pub(super) const DEFAULT: Self = Self { size: 256 << 20, max_object: 8 << 20 };
+}
+
 pub(super) fn limits(table: &Setting) -> Result<CacheLimits> {
     keys!(table => size, max_object);
-    let size = size.or(256 << 20, |s| buffer_size(s, 64 * KIB..=1024 * GIB))?;
-    let largest = max_object.or((size / 4).min(8 << 20), |s| buffer_size(s, 1..=4 * GIB))?;
+    let usual = CacheLimits::DEFAULT;
+    let size = size.or(usual.size, |s| buffer_size(s, 64 * KIB..=1024 * GIB))?;
+    let largest =
+        max_object.or((size / 4).min(usual.max_object), |s| buffer_size(s, 1..=4 * GIB))?;
     if largest > size {
         return Err(max_object.expected(format_args!(
             "at most `size` ({}), since the cache holds the object",

@@ -93,6 +93,15 @@ impl Config {
         self.routes.iter().any(|route| route.cache).then_some(self.cache)
     }
 
+    /// One sentence for each thing that is valid and has no effect.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.unreachable_routes();
+        if self.cache != CacheLimits::DEFAULT && self.cache_in_use().is_none() {
+            warnings.push("[cache] has no effect: no route has `cache = true`".into());
+        }
+        warnings
+    }
+
     fn read(source: &Source) -> Result<Self, ConfigError> {
         let document = source.document()?;
         keys!(Setting::root(source, &document) =>

@@ -154,13 +154,14 @@ impl Acceptor {
     /// is let go of, after taking on the clients that have already connected to it.
     pub(super) fn listen(&mut self, posts: Vec<Post>, worker: &mut Worker<Sockets>) {
         let mut leaving = std::mem::take(&mut self.listeners);
+        let mut changes = Vec::new();
         for Post { socket, listener } in posts {
             set_acknowledgements(&socket, &listener);
             let listener = Rc::new(listener);
             let known = leaving.iter().position(|(own, _)| Arc::ptr_eq(own.get_ref(), &socket));
             let watched = match known.map(|at| leaving.swap_remove(at)) {
                 Some((watched, before)) => {
-                    worker.handle_listener_change(&before, &listener);
+                    changes.push((before, Rc::clone(&listener)));
                     Ok(watched)
                 }
                 None => Watched::shared(socket),
@@ -173,6 +174,9 @@ impl Acceptor {
             }
         }
         self.helm.listen(self.listeners.iter().map(|(_, listener)| listener));
+        self.waker.wake_by_ref();
+        // The worker comes last, so that a panic in it costs no listener that is to stay.
+        changes.iter().for_each(|(before, after)| worker.handle_listener_change(before, after));
         for (socket, listener) in leaving {
             // Bounded, since a flood could refill the backlog for ever.
             for _ in 0..32 * BATCH {
@@ -182,7 +186,6 @@ impl Acceptor {
                 self.admit(client, &address, Rc::clone(&listener), worker);
             }
         }
-        self.waker.wake_by_ref();
     }
 
     pub(super) fn accept_ready(&mut self, worker: &mut Worker<Sockets>, now: Instant) {

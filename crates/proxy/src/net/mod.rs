@@ -4,6 +4,7 @@ mod accept;
 mod bell;
 mod bind;
 mod cadence;
+mod farewell;
 mod host;
 mod lobby;
 mod mail;

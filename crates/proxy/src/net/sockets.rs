@@ -1,14 +1,14 @@
 //! A worker's client and backend sockets, plain or under TLS.
 
-use std::io::{self, ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use socket2::{SockAddr, Socket, Type};
-use tokio::io::Interest;
 
 use super::accept::Seat;
 use super::bell::{Bell, Ring};
+use super::farewell::Farewells;
 use super::pipes::Pipes;
 use super::raw::Raw;
 use super::sys::Watched;
@@ -21,9 +21,6 @@ use crate::snapshot::{Address, Server};
 use crate::store::SideTable;
 use crate::telemetry::{Handshake, Own, WorkerStats};
 use crate::worker::{Network, Peer};
-
-/// How long a closed client's socket may wait for room for its close_notify.
-const FAREWELL: Duration = Duration::from_secs(10);
 
 /// A connected, non-blocking socket.
 pub(crate) struct Stream {
@@ -39,6 +36,7 @@ pub(super) struct Sockets {
     mailboxes: Arc<[Mailbox]>,
     scratch: Scratch,
     pipes: Pipes,
+    pub(super) farewells: Farewells,
     stats: Own<WorkerStats>,
     /// Whom the last read has found a client to be.
     introduction: Option<(SessionId, String)>,
@@ -78,6 +76,7 @@ impl Sockets {
             entries: Entries::default(),
             bell: Arc::clone(&mailboxes[worker].bell),
             pipes: Pipes::new(mailboxes.len()),
+            farewells: Farewells::default(),
             mailboxes,
             scratch: Scratch::default(),
             stats,
@@ -296,7 +295,7 @@ impl Network for Sockets {
                 let rest = tls.close(&mut raw);
                 // A server has nothing to learn from it, and must not see one connection too many.
                 if !rest.is_empty() && matches!(peer, Peer::Client(_)) {
-                    tokio::spawn(tokio::time::timeout(FAREWELL, part(raw.socket, seat, rest)));
+                    self.farewells.begin(raw.socket, seat, rest, Arc::clone(&self.bell));
                 }
             }
             _ => {}
@@ -312,15 +311,4 @@ impl Network for Sockets {
         });
         self.mailboxes[to].post(Letter::Handover(handover, stream));
     }
-}
-
-/// Writes the close_notify that a full socket had no room for. Without it, the client would take a
-/// body that ends with the connection to have been cut short.
-async fn part(socket: Watched, _seat: Option<Seat>, mut rest: Vec<u8>) -> io::Result<()> {
-    while !rest.is_empty() {
-        let write = |mut socket: &Socket| socket.write(&rest);
-        let count = socket.async_io(Interest::WRITABLE, write).await?;
-        rest.drain(..count);
-    }
-    Ok(())
 }

@@ -108,8 +108,7 @@ impl EventLoop {
             // All that a turn may have left inconsistent is in the worker, which is then replaced.
             let now = panic::catch_unwind(AssertUnwindSafe(|| self.turn(began)))
                 .unwrap_or_else(|payload| self.start_afresh(&*payload));
-            let is_deserted = || self.worker.client_count() == 0 && self.acceptor.lobby.is_empty();
-            if self.end.is_some_and(|end| end <= now || is_deserted()) {
+            if self.end.is_some_and(|end| end <= now || self.is_deserted()) {
                 return self.worker.close_clients();
             }
             let alarms = [
@@ -127,6 +126,12 @@ impl EventLoop {
                 alarm => self.bell.rest(pause, self.wait(timer.as_mut(), alarm)).await,
             }
         }
+    }
+
+    fn is_deserted(&self) -> bool {
+        self.worker.client_count() == 0
+            && self.acceptor.lobby.is_empty()
+            && self.worker.network.farewells.are_over()
     }
 
     async fn wait(&self, mut timer: Pin<&mut Sleep>, alarm: Option<Instant>) {

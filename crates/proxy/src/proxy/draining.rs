@@ -56,10 +56,7 @@ impl Proxy {
     /// A server that has left the configuration is a new one if it ever comes back.
     pub(super) fn forget_departed_servers(&mut self) {
         let snapshot = self.snapshot();
-        self.drained.retain(|upstream, server| {
-            let upstream = Some(upstream);
-            Selection { server, upstream }.find(&snapshot).is_ok()
-        });
+        self.drained.retain(|upstream, server| may_have(&snapshot, upstream, server));
     }
 
     /// The upstreams that have the selected servers, and the requests and tunnels on those servers.
@@ -77,6 +74,14 @@ impl Proxy {
         self.control.publish(&self.config, &self.drained);
         self.await_workers();
     }
+}
+
+/// While a name has no address, as when DNS is slow at an upgrade, any address may be one of its own.
+fn may_have(snapshot: &Snapshot, upstream: &str, server: &str) -> bool {
+    Selection::new(server, Some(upstream)).find(snapshot).is_ok()
+        || snapshot
+            .upstreams()
+            .any(|(it, state)| it.name == upstream && !state.unresolved.is_empty())
 }
 
 impl fmt::Display for Selection<'_> {
@@ -140,7 +145,24 @@ impl<'a> Selection<'a> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::Config;
+    use crate::control::Knowledge;
+
+    #[test]
+    fn a_drained_address_is_remembered_while_its_name_has_no_answer() {
+        let text = "listener = [{ address = '[::1]:1' }]
+            upstream.named.servers = ['app.invalid:80']
+            upstream.fixed.servers = ['10.0.0.2:80']
+            route = [{ upstream = 'named', prefix = '/a' }, { upstream = 'fixed' }]";
+        let config = Arc::new(Config::parse(text).unwrap());
+        let snapshot = Snapshot::first(config, 1, &Knowledge::default());
+        assert!(may_have(&snapshot, "named", "10.0.0.1:80"));
+        assert!(!may_have(&snapshot, "fixed", "10.0.0.1:80"));
+        assert!(may_have(&snapshot, "fixed", "10.0.0.2:80"));
+    }
 
     #[test]
     fn a_server_can_be_named_by_the_url_that_the_configuration_has_for_it() {

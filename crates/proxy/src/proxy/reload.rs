@@ -54,7 +54,7 @@ impl Proxy {
         for lapse in self.config.lapsed_certificates() {
             warn!("{lapse}");
         }
-        for warning in self.config.unreachable_routes() {
+        for warning in self.config.warnings() {
             warn!("{warning}");
         }
         self.crew.capacity.set_limit(client_limit(&self.config));

@@ -26,6 +26,8 @@ impl Config {
         for (number, route) in self.routes.iter().enumerate() {
             let why = if route.conditions.scheme == Some(Scheme::Https) && !has_https {
                 "it asks for https, and no listener has `tls` or `trusted_proxies`".to_owned()
+            } else if matches!(&route.path, PathPattern::Regex(it) if lacks_slash(it.source())) {
+                "its `regex` begins with a name, and every path with `/`".to_owned()
             } else if let Some(takers) = earlier.takers_of(route, &self.routes) {
                 let names = takers.iter().map(|&taker| format!("{:?}", self.routes[taker].name));
                 let names = names.collect::<Vec<_>>().join(", ");
@@ -38,6 +40,15 @@ impl Config {
         }
         warnings
     }
+}
+
+/// Whether an expression plainly matches only what begins with a letter or a digit.
+fn lacks_slash(regex: &str) -> bool {
+    let [b'^', first, rest @ ..] = regex.as_bytes() else {
+        return false;
+    };
+    let is_optional = matches!(rest.first(), Some(b'?' | b'*' | b'{' | b'+'));
+    first.is_ascii_alphanumeric() && !is_optional && !rest.contains(&b'|')
 }
 
 /// Something that a route asks for, and that every route which it covers must ask for too.

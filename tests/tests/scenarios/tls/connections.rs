@@ -1,6 +1,9 @@
 //! What a client's connection carries under TLS, and how it ends.
 
-use throughline_tests::{Backend, Client, FLOOD_LIMIT, Origin, Setup, TlsVersion, request};
+use std::path::Path;
+use std::thread;
+
+use throughline_tests::{Backend, Client, FLOOD_LIMIT, Origin, Proxy, Setup, TlsVersion, request};
 
 use super::{Site, ask, visit};
 use crate::scenes::{get, numbered_text};
@@ -96,15 +99,14 @@ fn every_orderly_end_comes_with_close_notify() {
     assert_eq!(idle.fault(), None);
 }
 
-#[test]
-fn close_notify_follows_a_body_that_just_fills_the_socket() {
+/// Clients that have read nothing yet of bodies that end with the connection, the largest first.
+fn downloads_that_about_fill_their_sockets(directory: &Path) -> (Proxy, Vec<(Client, String)>) {
     let (site, backend) = (Site::new(), Backend::start());
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("proxy.sock");
+    let path = directory.join("proxy.sock");
     let setup = Setup::before(&[&backend]).listen_on(format!("unix:{}", path.display()));
     let proxy = setup.listener(&site.listener()).start("");
     // A Unix socket's buffer does not grow, and by default its end lies among these sizes.
-    for size in (190..250).step_by(2) {
+    let downloads = (190..250).step_by(2).rev().map(|size| {
         let body = "x".repeat(size << 10);
         let mut client = Client::connect_unix(&path).secure(&site.client());
         client.send(HTTP10);
@@ -114,10 +116,33 @@ fn close_notify_follows_a_body_that_just_fills_the_socket() {
         for _ in 0..5 {
             Client::connect_unix(&path).secure(&site.client());
         }
+        (client, body)
+    });
+    (proxy, downloads.collect())
+}
+
+fn expect_orderly_ends(downloads: Vec<(Client, String)>) {
+    for (mut client, body) in downloads {
         client.expect_ok(&body);
-        assert_eq!(client.fault(), None, "{size} KiB");
+        assert_eq!(client.fault(), None, "{} KiB", body.len() >> 10);
     }
+}
+
+#[test]
+fn close_notify_follows_a_body_that_just_fills_the_socket() {
+    let directory = tempfile::tempdir().unwrap();
+    let (proxy, downloads) = downloads_that_about_fill_their_sockets(directory.path());
+    expect_orderly_ends(downloads);
     proxy.await_metric("client_connections", 0);
+}
+
+#[test]
+fn a_drain_waits_for_a_close_notify_that_did_not_fit() {
+    let directory = tempfile::tempdir().unwrap();
+    let (proxy, downloads) = downloads_that_about_fill_their_sockets(directory.path());
+    let shutdown = thread::spawn(|| proxy.shutdown());
+    expect_orderly_ends(downloads);
+    shutdown.join().unwrap();
 }
 
 #[test]

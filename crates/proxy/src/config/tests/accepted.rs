@@ -15,6 +15,14 @@ fn config(rest: &str) -> Config {
 }
 
 #[test]
+fn bounds_for_a_cache_that_no_route_uses_get_a_warning() {
+    let bounds = "[cache]\nsize = '1GiB'\n";
+    assert_eq!(config(bounds).warnings(), ["[cache] has no effect: no route has `cache = true`"]);
+    assert!(config(&format!("{bounds}[[route]]\ncache = true")).warnings().is_empty());
+    assert!(config("").warnings().is_empty());
+}
+
+#[test]
 fn a_lone_upstream_gets_every_request() {
     let [route] = &config("").routes[..] else { panic!("not one route") };
     assert_eq!((&*route.name, route.max_body), ("default", 1 << 30));

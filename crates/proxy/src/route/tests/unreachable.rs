@@ -63,6 +63,12 @@ fn a_route_that_keeps_some_requests_is_not() {
 }
 
 #[test]
+fn a_regex_that_leaves_out_the_first_slash_is_reported() {
+    assert_reports("regex = '^api'\nregex = '^v1/.*'", true);
+    assert_reports("regex = '^/api'\nregex = 'api'\nregex = '^a?/'\nregex = '^a|/b'", false);
+}
+
+#[test]
 fn the_warning_names_the_route_and_those_that_take_its_requests() {
     let config = routes(&[("a", "host = 'a'"), ("b", "host = 'b'"), ("c", "host = ['b', 'a']")]);
     let warning =
