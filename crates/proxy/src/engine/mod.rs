@@ -98,7 +98,7 @@ pub(crate) struct Throughput {
 }
 
 impl Throughput {
-    pub(crate) const QUICK: Duration = Duration::from_millis(2);
+    pub(crate) const QUICK: Duration = Duration::from_micros(2400);
 }
 
 /// When a new connection acknowledges the handshake and the first bytes that it receives.

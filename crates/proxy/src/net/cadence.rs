@@ -17,7 +17,8 @@ const SHARE: u32 = 16;
 /// A period in which fewer requests or new clients than this are expected is not worth anyone's wait.
 const LEAST_BATCH: u32 = 3;
 /// The period where requests are slow anyway, which is when fewer than one in `FEW_QUICK` is quick.
-const UNFELT: Duration = Throughput::QUICK.checked_div(10).unwrap();
+/// It is a tenth of the time that they take besides two such pauses.
+const UNFELT: Duration = Throughput::QUICK.checked_div(12).unwrap();
 const FEW_QUICK: u32 = 8;
 /// That period must gather so many events. At one it would cost as many wake-ups as it saves.
 const LEAST_EVENTS: f64 = 1.5;

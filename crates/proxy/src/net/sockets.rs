@@ -160,7 +160,8 @@ impl Network for Sockets {
         let socket = Socket::new(target.domain(), Type::STREAM.nonblocking(), None)?;
         if !target.is_unix() {
             socket.set_tcp_nodelay(true)?;
-            if first == Acknowledge::Later {
+            // A TLS handshake may wait for an acknowledgement, and nothing would force one.
+            if first == Acknowledge::Later && server.tls.is_none() {
                 // Only a hint.
                 let _ = socket.set_tcp_quickack(false);
             }

@@ -18,8 +18,10 @@ const EPOCH: Duration = Duration::from_millis(50);
 const ROUNDS: usize = 4;
 /// The time without trials once both neighbouring widths have proved no better.
 const REST: Duration = Duration::from_secs(2);
-/// A longer time with nothing in flight is no part of an epoch, so bursts are judged as bursts.
+/// A longer time with nothing in flight counts only as `LULL_COUNTS`, so that bursts are judged as
+/// bursts, and a trickle still seems slow.
 const LULL: Duration = Duration::from_millis(10);
+const LULL_COUNTS: Duration = Duration::from_millis(1);
 /// A width below the usual one lapses this long after the last crowd.
 const MEMORY: Duration = Duration::from_secs(10);
 /// Twice the connections must multiply the throughput by this much, or...
@@ -88,7 +90,7 @@ impl Width {
     #[inline]
     pub(in crate::engine) fn note_response(&mut self, load: usize, filling: usize, now: Instant) {
         if let Some(since) = self.emptied_at.filter(|&since| now > since + LULL) {
-            self.epoch_start += now - since;
+            self.epoch_start += now - since - LULL_COUNTS;
         }
         self.emptied_at = (load == 0).then_some(now);
         self.answered += 1;
@@ -204,6 +206,16 @@ mod tests {
         server.run(1, |_| (20_000, 100));
         assert_eq!(server.width.links(server.now), LEAST);
         assert_eq!(server.width.links(server.now + MEMORY), USUAL);
+    }
+
+    #[test]
+    fn a_trickle_before_a_burst_does_not_count_towards_its_rate() {
+        let CrowdedServer { mut width, mut now } = CrowdedServer::new();
+        for _ in 0..12_000 {
+            now += 5 * LULL;
+            width.note_response(0, 1, now);
+        }
+        assert!(width.answered < 100, "{}", width.answered);
     }
 
     #[test]
