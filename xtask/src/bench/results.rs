@@ -75,12 +75,29 @@ impl Row {
     /// which a median would hide.
     pub(super) fn summary(&self, figure: Figure) -> Option<f64> {
         let values = self.sorted(figure);
-        let last = values.len().checked_sub(1)?;
+        let median = median(&values)?;
         Some(match figure {
             Figure::Errors => values.iter().sum(),
             _ if self.is_from_relay(figure) => values.iter().sum::<f64>() / values.len() as f64,
-            _ => values[last / 2].midpoint(values[last.div_ceil(2)]),
+            _ => median,
         })
+    }
+
+    /// This row's figure over that of `other`. Rounds are compared one by one, since the machine's
+    /// speed differs less within a round than between two.
+    pub(super) fn ratio(&self, figure: Figure, other: &Self) -> Option<f64> {
+        if self.is_from_relay(figure) {
+            return Some(self.summary(figure)? / other.summary(figure)?);
+        }
+        let mut ratios = self.ratios(figure, other);
+        ratios.sort_by(f64::total_cmp);
+        median(&ratios)
+    }
+
+    /// The same in each leg or round.
+    pub(super) fn ratios(&self, figure: Figure, other: &Self) -> Vec<f64> {
+        let pairs = self.series(figure).zip(other.series(figure));
+        pairs.filter_map(|(own, other)| Some(own? / other?)).collect()
     }
 
     /// The lowest and highest of the legs or rounds.
@@ -96,7 +113,7 @@ impl Row {
     }
 
     /// A figure in each of the relay's legs if those have it, and else in each round.
-    pub(super) fn series(&self, figure: Figure) -> impl Iterator<Item = Option<f64>> {
+    fn series(&self, figure: Figure) -> impl Iterator<Item = Option<f64>> {
         let rounds = if self.is_from_relay(figure) { &[][..] } else { &self.rounds };
         let legs = self.legs.iter().filter(move |leg| leg.contains_key(&figure));
         rounds.iter().chain(legs).map(move |sample| sample.get(&figure).copied())
@@ -113,21 +130,31 @@ impl Row {
     }
 }
 
+fn median(sorted: &[f64]) -> Option<f64> {
+    let last = sorted.len().checked_sub(1)?;
+    Some(sorted[last / 2].midpoint(sorted[last.div_ceil(2)]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::Figure::{Errors, P99, Rate};
     use super::*;
 
+    fn row(p99s: [f64; 3], legs: Vec<Sample>) -> Row {
+        let rounds = p99s.map(|p99| [(Rate, 900.0), (P99, p99), (Errors, 1.0)].into()).into();
+        Row { contestant: Contestant::Throughline, binary: 0, name: String::new(), rounds, legs }
+    }
+
     #[test]
     fn the_relay_gives_the_rate_the_rounds_the_latency_and_both_the_errors() {
-        let round = |p99| Sample::from([(Rate, 900.0), (P99, p99), (Errors, 1.0)]);
-        let row = Row {
-            contestant: Contestant::Throughline,
-            binary: 0,
-            name: String::new(),
-            rounds: vec![round(2.0), round(3.0), round(50.0)],
-            legs: vec![[(Rate, 10.0), (Errors, 4.0)].into(), [(Rate, 30.0)].into()],
-        };
+        let legs = vec![[(Rate, 10.0), (Errors, 4.0)].into(), [(Rate, 30.0)].into()];
+        let row = row([2.0, 3.0, 50.0], legs);
         assert_eq!([Rate, P99, Errors].map(|it| row.summary(it).unwrap()), [20.0, 3.0, 7.0]);
+    }
+
+    #[test]
+    fn a_round_that_is_slow_for_one_alone_does_not_decide_a_ratio() {
+        let (ours, theirs) = (row([2.0, 8.0, 8.0], Vec::new()), row([1.0, 1.0, 4.0], Vec::new()));
+        assert_eq!(ours.ratio(P99, &theirs), Some(2.0));
     }
 }

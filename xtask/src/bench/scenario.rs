@@ -86,7 +86,7 @@ const SMALL_FILE: &[Scenario] = &[
     race("post", "1 KB POSTs", sending(Requests::Post(1024))).aiming(LEVEL),
     race("new-connections", "A new connection per request", sending(Requests::Closing))
         .aiming(LEVEL),
-    race("one-client", "Median latency", Setup { clients: 1, pace: Pace::UNBROKEN, ..FILE })
+    race("one-client", "Median latency", Setup { clients: 1, pace: Pace::LONE, ..FILE })
         .among(WITH_DIRECT)
         .showing(&[Median, Rate, CpuPerRequest])
         .aiming(&[Ratio(Median, 1.0, Peer)]),

@@ -86,22 +86,24 @@ pub(super) struct Slices {
 }
 
 impl Pace {
-    pub(super) const BRISK: Self = Self::new(300, 1, 5).sliced(20, 50, 16);
+    pub(super) const BRISK: Self = Self::new(300, 1000, 5).sliced(20, 50, 14);
     /// Long enough that each of thousands of clients has many answers.
-    pub(super) const CROWDED: Self = Self::new(700, 2, 3).sliced(150, 300, 8);
+    pub(super) const CROWDED: Self = Self::new(700, 2000, 3).sliced(150, 300, 8);
     /// For want of a relay, many short rounds: a machine drifts less between turns that are close.
-    pub(super) const UNBROKEN: Self = Self::new(200, 1, 7);
+    pub(super) const UNBROKEN: Self = Self::new(200, 1000, 7);
+    /// One client needs no time to connect, so its turns can be shorter still.
+    pub(super) const LONE: Self = Self::new(50, 100, 31);
     /// Long enough for a pool to grow, and for many slow requests on each connection.
-    pub(super) const PATIENT: Self = Self::new(1000, 2, 5);
-    pub(super) const COLD: Self = Self::new(0, 3, 3);
+    pub(super) const PATIENT: Self = Self::new(600, 1000, 9);
+    pub(super) const COLD: Self = Self::new(0, 3000, 3);
     /// Outlasts the default `head_timeout`, so that each slow head is cut off and comes back.
-    pub(super) const SIEGE: Self = Self::new(300, 11, 4);
+    pub(super) const SIEGE: Self = Self::new(300, 11_000, 3);
     /// For what does not depend on the machine's speed.
     pub(super) const ONCE: Self = Self::new(0, 0, 1);
 
-    const fn new(warm_up_ms: u64, seconds: u64, rounds: u16) -> Self {
+    const fn new(warm_up_ms: u64, length_ms: u64, rounds: u16) -> Self {
         let warm_up = Duration::from_millis(warm_up_ms);
-        Self { warm_up, length: Duration::from_secs(seconds), rounds, slices: None }
+        Self { warm_up, length: Duration::from_millis(length_ms), rounds, slices: None }
     }
 
     const fn sliced(self, settling_ms: u64, length_ms: u64, per_leg: usize) -> Self {

@@ -57,14 +57,12 @@ impl Target {
             Self::Ratio(figure, bound, rival) => {
                 let (ratio, best) = rival.ratio(figure, ours, table)?;
                 let field = table.scenario.field().filter(|&(it, _)| rival.includes(it));
-                let all_ran = field.count() == rival.summaries(figure, ours, table).count();
+                let all_ran = field.count() == rival.ratios(figure, ours, table).count();
                 let met = if figure.more_is_better() { ratio >= bound } else { ratio <= bound };
-                let by_round = (ours.series(figure).zip(best.series(figure)))
-                    .filter_map(|(ours, theirs)| Some(ours? / theirs?));
                 Some(Verdict {
                     met: all_ran.then_some(met && ratio.is_finite()),
                     evidence: format!("{ratio:.2}× {}", best.name),
-                    by_round: by_round.collect(),
+                    by_round: ours.ratios(figure, best),
                 })
             }
             Self::AtMost(figure, bound) => {
@@ -81,7 +79,7 @@ impl Target {
 }
 
 impl Rival {
-    /// Our figure over the best of the rival's, and the row that has that.
+    /// The least favourable ratio to one of the rival's rows, and that row.
     pub(super) fn ratio<'a>(
         self,
         figure: Figure,
@@ -89,12 +87,10 @@ impl Rival {
         table: Table<'a>,
     ) -> Option<(f64, &'a Row)> {
         let sign = if figure.more_is_better() { 1.0 } else { -1.0 };
-        let summaries = self.summaries(figure, ours, table);
-        let (best, row) = summaries.max_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))?;
-        Some((ours.summary(figure)? / best, row))
+        self.ratios(figure, ours, table).min_by(|a, b| (sign * a.0).total_cmp(&(sign * b.0)))
     }
 
-    fn summaries<'a>(
+    fn ratios<'a>(
         self,
         figure: Figure,
         ours: &Row,
@@ -103,7 +99,7 @@ impl Rival {
         let binary = if self == Self::Itself { ours.binary } else { 0 };
         (table.rows.iter())
             .filter(move |row| self.includes(row.contestant) && row.binary == binary)
-            .filter_map(move |row| Some((row.summary(figure)?, row)))
+            .filter_map(move |row| Some((ours.ratio(figure, row)?, row)))
     }
 
     fn includes(self, contestant: Contestant) -> bool {
@@ -144,7 +140,7 @@ mod tests {
     use super::Contestant::{Baseline, Direct, H2o, Haproxy, Nginx, Throughline};
     use super::*;
 
-    /// Judges `ours` beside one round of each of the `others`, on two cores.
+    /// Judges `ours` beside `others` that are the same in each round, on two cores.
     fn is_met(
         name: &str,
         target: Target,
@@ -155,7 +151,8 @@ mod tests {
             let rounds = values.iter().map(|&it| [(target.figure(), it)].into()).collect();
             Row { contestant, binary: 0, name: String::new(), rounds, legs: Vec::new() }
         };
-        let rows = Vec::from_iter(others.iter().map(|&(who, value)| row(who, &[value])));
+        let rows =
+            Vec::from_iter(others.iter().map(|&(who, value)| row(who, &vec![value; ours.len()])));
         let scenario = scenario::all().find(|it| it.name == name).unwrap();
         let table = Table { scenario, rows: &rows, cores: 2 };
         target.judge(&row(Throughline, ours), table).unwrap().met

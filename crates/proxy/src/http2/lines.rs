@@ -6,6 +6,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use memchr::memchr;
 use throughline_parser::{Error, Rules};
 
 use crate::h1::{BodyDecoder, FieldSlots, Piece};
@@ -17,7 +18,7 @@ pub(super) fn push_field(name: &HeaderName, value: &HeaderValue, to: &mut Buffer
 
 /// Splits off the first line of a head, without its CRLF.
 pub(super) fn split_first_line(lines: &[u8]) -> (&[u8], &[u8]) {
-    let end = lines.iter().position(|&byte| byte == b'\n').map_or(lines.len(), |at| at + 1);
+    let end = memchr(b'\n', lines).map_or(lines.len(), |at| at + 1);
     (lines[..end].trim_ascii_end(), &lines[end..])
 }
 
@@ -28,8 +29,7 @@ pub(super) fn to_map(lines: &[u8]) -> HeaderMap {
     let mut rest = &shared[..];
     while let (line @ [_, ..], after) = split_first_line(rest) {
         rest = after;
-        let (name, value) =
-            line.split_at(line.iter().position(|&byte| byte == b':').unwrap_or_default());
+        let (name, value) = line.split_at(memchr(b':', line).unwrap_or_default());
         let value = shared.slice_ref(value[1..].trim_ascii_start());
         // The parser lets through nothing that these refuse, and no more fields than a map holds.
         if let (Ok(name), Ok(value)) =

@@ -15,6 +15,7 @@ pub(super) enum Ring {
     Listener,
     Guest(GuestId),
     Mail,
+    Timer,
 }
 
 /// The lock is there because wakers must be `Sync`. Only mail takes it from another thread.

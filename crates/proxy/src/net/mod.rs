@@ -18,6 +18,7 @@ mod steering;
 mod sys;
 mod thread;
 mod thrift;
+mod timer;
 mod tls;
 mod vectored;
 

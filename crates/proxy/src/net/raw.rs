@@ -54,12 +54,12 @@ impl Raw {
         length: usize,
         call: impl FnOnce(&Socket) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        self.backed_up = true;
+        // A socket that took all last time is tried without asking tokio.
         let mut context = Context::from_waker(&self.waker);
-        let Poll::Ready(mut ready) = self.socket.poll_write_ready(&mut context)? else {
+        if self.backed_up && self.socket.poll_write_ready(&mut context)?.is_pending() {
             return Err(ErrorKind::WouldBlock.into());
-        };
-        let outcome = call(ready.get_inner());
+        }
+        let outcome = call(self.socket.get_ref());
         match &outcome {
             Ok(count) if *count == length => self.backed_up = false,
             Err(error) if error.kind() != ErrorKind::WouldBlock => {
@@ -70,7 +70,10 @@ impl Raw {
                 }
             }
             _ => {
-                ready.clear_ready();
+                self.backed_up = true;
+                if let Poll::Ready(Ok(mut ready)) = self.socket.poll_write_ready(&mut context) {
+                    ready.clear_ready();
+                }
                 self.await_writable();
             }
         }

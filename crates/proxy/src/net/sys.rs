@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, io, process};
@@ -32,6 +32,14 @@ impl Watched<Arc<Socket>> {
         // SAFETY: the socket owns its descriptor, and nobody can close or replace that while this
         // reference, which `Watched` lends out only as a shared one, is among those counted.
         Ok(Self(unsafe { AsyncFd::register(socket) }?))
+    }
+}
+
+impl Watched<OwnedFd> {
+    /// Watches something other than a socket.
+    pub(super) fn descriptor(descriptor: OwnedFd) -> io::Result<Self> {
+        // SAFETY: the descriptor is owned, and `Watched` lends out only shared references to it.
+        Ok(Self(unsafe { AsyncFd::register(descriptor) }?))
     }
 }
 

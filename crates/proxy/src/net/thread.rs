@@ -1,19 +1,16 @@
 //! A worker's thread: a tokio runtime of its own, and the one task that runs its turns.
 
 use std::any::Any;
-use std::future::{Future, poll_fn};
+use std::future::poll_fn;
 use std::num::NonZeroU64;
 use std::panic::{self, AssertUnwindSafe};
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use core_affinity::CoreId;
 use tokio::task::coop::unconstrained;
-use tokio::time::Sleep;
 use tracing::warn;
 
 use super::accept::Acceptor;
@@ -22,6 +19,7 @@ use super::cadence::Cadence;
 use super::sockets::Sockets;
 use super::steering::Helm;
 use super::thrift::Thrift;
+use super::timer::Timer;
 use super::{Capacity, Letter, Mailbox};
 use crate::snapshot::Snapshot;
 use crate::worker::{Panics, Peer, Worker};
@@ -48,6 +46,7 @@ struct EventLoop {
     panics: Panics,
     rings: Vec<Ring>,
     thrift: Thrift,
+    timer: Timer,
     /// When to stop, once draining.
     end: Option<Instant>,
 }
@@ -55,6 +54,11 @@ struct EventLoop {
 impl WorkerThread {
     pub(crate) fn spawn(self) -> io::Result<JoinHandle<()>> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let waker = self.mailboxes[self.index].bell.waker(Ring::Timer);
+        let timer = {
+            let _context = runtime.enter();
+            Timer::new(waker)?
+        };
         thread::Builder::new().name(format!("worker-{}", self.index)).spawn(move || {
             if let Some(id) = self.cpu.filter(|&id| !core_affinity::set_for_current(CoreId { id }))
             {
@@ -65,7 +69,7 @@ impl WorkerThread {
             super::block_sigpipe();
             let (index, mailboxes) = (self.index, Arc::clone(&self.mailboxes));
             // The task shares its time fairly among the sockets itself: one read each in a turn.
-            runtime.block_on(unconstrained(EventLoop::new(self).run()));
+            runtime.block_on(unconstrained(EventLoop::new(self, timer).run()));
             mailboxes[index].close();
         })
     }
@@ -84,7 +88,7 @@ impl WorkerThread {
 }
 
 impl EventLoop {
-    fn new(thread: WorkerThread) -> Self {
+    fn new(thread: WorkerThread, timer: Timer) -> Self {
         let bell = Arc::clone(&thread.mailboxes[thread.index].bell);
         let head_timeout = thread.snapshot.config.limits.head_timeout;
         let helm = Helm::new(thread.index, Arc::clone(&thread.mailboxes), &thread.snapshot);
@@ -95,6 +99,7 @@ impl EventLoop {
             panics: thread.panics(),
             rings: Vec::new(),
             thrift: Thrift::default(),
+            timer,
             end: None,
             bell,
             thread,
@@ -102,7 +107,6 @@ impl EventLoop {
     }
 
     async fn run(mut self) {
-        let mut timer = pin!(tokio::time::sleep_until(Instant::now().into()));
         loop {
             let began = self.worker.begin_turn();
             // All that a turn may have left inconsistent is in the worker, which is then replaced.
@@ -119,11 +123,16 @@ impl EventLoop {
                 self.end,
             ];
             let pause = self.cadence.pause_after(began, now, self.worker.throughput());
-            // Not tokio's timer: that counts in milliseconds, and a socket would end it.
+            // Not the timer, whose wait a socket would end.
             let pause = pause.map(|it| move || thread::sleep(it));
             match alarms.into_iter().flatten().min() {
                 Some(alarm) if alarm <= now => tokio::task::yield_now().await,
-                alarm => self.bell.rest(pause, self.wait(timer.as_mut(), alarm)).await,
+                alarm => {
+                    if let Some(alarm) = alarm {
+                        self.timer.set(alarm, now);
+                    }
+                    self.bell.rest(pause, poll_fn(|context| self.bell.poll_rung(context))).await;
+                }
             }
         }
     }
@@ -132,20 +141,6 @@ impl EventLoop {
         self.worker.client_count() == 0
             && self.acceptor.lobby.is_empty()
             && self.worker.network.farewells.are_over()
-    }
-
-    async fn wait(&self, mut timer: Pin<&mut Sleep>, alarm: Option<Instant>) {
-        // Waking too early is harmless, so the timer is only moved to make it sooner.
-        if let Some(alarm) =
-            alarm.filter(|&alarm| timer.is_elapsed() || alarm < timer.deadline().into_std())
-        {
-            timer.as_mut().reset(alarm.into());
-        }
-        poll_fn(|context| match self.bell.poll_rung(context) {
-            Poll::Pending if alarm.is_some() => timer.as_mut().poll(context),
-            rung => rung,
-        })
-        .await;
     }
 
     /// Gives the time at which the turn ended.
@@ -164,6 +159,7 @@ impl EventLoop {
                 Ring::Listener => has_arrivals = true,
                 Ring::Guest(guest) => self.acceptor.lobby.handle_ready(guest, &mut self.worker),
                 Ring::Mail => self.open_mail(),
+                Ring::Timer => self.timer.note_ring(),
             }
         }
         let clients = self.worker.client_count();
@@ -193,7 +189,9 @@ impl EventLoop {
         }
         // The turn may not have got to these.
         let guests = self.rings.drain(..).filter(|ring| matches!(ring, Ring::Guest(_)));
-        guests.chain([Ring::Listener, Ring::Mail]).for_each(|ring| self.bell.ring(ring));
+        guests
+            .chain([Ring::Listener, Ring::Mail, Ring::Timer])
+            .for_each(|ring| self.bell.ring(ring));
         now
     }
 
