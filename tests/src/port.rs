@@ -19,6 +19,12 @@ impl Port {
         Self::at((Ipv4Addr::LOCALHOST, 0).into()).expect("a free port on 127.0.0.1")
     }
 
+    /// Reserves a port that is free on every IPv4 address. One that is free on 127.0.0.1 alone may
+    /// be that of a client on another loopback address.
+    pub fn reserve_everywhere() -> Self {
+        Self::at((Ipv4Addr::UNSPECIFIED, 0).into()).expect("a port that is free everywhere")
+    }
+
     /// Reserves a free port on ::1, if this host has that address.
     pub fn reserve_v6() -> Option<Self> {
         Self::at((Ipv6Addr::LOCALHOST, 0).into()).ok()

@@ -91,7 +91,7 @@ fn listeners_come_and_go_and_their_clients_stay() {
 
 #[test]
 fn a_listener_can_move_between_one_address_and_all_on_the_same_port() {
-    let (origin, port) = (Origin::echoing(), Port::reserve());
+    let (origin, port) = (Origin::echoing(), Port::reserve_everywhere());
     let on = |ip: [u8; 4]| SocketAddr::from((ip, port.address().port()));
     let setup = |ip| Setup::before(&[&origin]).workers(2).listen_on(on(ip));
     let mut proxy = setup([127, 0, 0, 1]).start("");
