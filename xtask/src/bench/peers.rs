@@ -42,7 +42,8 @@ pub(super) fn start_nginx(setup: &Setup, origin: SocketAddr, rig: &Rig) -> Resul
             open_file_cache max=16 inactive=1h;
             open_file_cache_valid 1h;";
         if setup.backend.is_bulky() {
-            http += "sendfile on; tcp_nopush on;";
+            // With `tcp_nopush` too, many hits stall for 40 ms.
+            http += "sendfile on;";
         }
     }
     let config = nginx::Config {
