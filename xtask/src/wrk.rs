@@ -25,7 +25,7 @@ pub(crate) struct Tally {
 }
 
 pub(crate) fn run(url: &str, clients: usize, length: Duration) -> Result<Tally> {
-    read(&tool::output(&mut command(url, clients, length)?)?)
+    send(url, &[], clients, length)
 }
 
 /// Sends `requests` in turn, or wrk's own if there are none. One text may hold a pipeline of them,

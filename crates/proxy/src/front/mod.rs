@@ -236,15 +236,10 @@ mod tests {
     use std::rc::Rc;
 
     use super::*;
-    use crate::control::Knowledge;
-    use crate::snapshot::Snapshot;
 
     #[test]
     fn first_bytes_that_leave_a_request_unfinished_are_noticed() {
-        let text = "listener = [{ address = '[::1]:1' }]\nupstream.app.servers = ['[::1]:2']";
-        let config = Arc::new(Config::parse(text).unwrap());
-        let snapshot = Snapshot::first(Arc::clone(&config), 1, &Knowledge::default());
-        let mut engine = Engine::new(0, &snapshot, Instant::now(), 0);
+        let (mut engine, config) = Engine::minimal();
         let listener = Rc::new(config.listeners[0].clone());
         let mut clients = Clients::new(config);
         for (bytes, is_unfinished) in [

@@ -11,16 +11,18 @@ use std::{env, fs, io, process};
 use socket2::Socket;
 use tokio::io::unix::AsyncFd;
 
-/// A socket that this thread's tokio runtime watches for readiness.
+/// A socket or a timer that this thread's tokio runtime watches for readiness.
 pub(super) struct Watched<S: AsRawFd = Socket>(AsyncFd<S>);
 
-impl Watched {
-    pub(super) fn new(socket: Socket) -> io::Result<Self> {
-        // SAFETY: the socket owns its descriptor, and `Watched` lends out only shared references
-        // to it, so the descriptor stays open and unchanged for as long as it is registered.
-        Ok(Self(unsafe { AsyncFd::register(socket) }?))
+impl<S: AsRawFd + Into<OwnedFd>> Watched<S> {
+    pub(super) fn new(owner: S) -> io::Result<Self> {
+        // SAFETY: what can become an `OwnedFd` owns its descriptor, and `Watched` lends out only
+        // shared references to it, so it stays open and unchanged for as long as it is registered.
+        Ok(Self(unsafe { AsyncFd::register(owner) }?))
     }
+}
 
+impl Watched {
     pub(super) fn into_socket(self) -> Socket {
         self.0.into_inner()
     }
@@ -32,14 +34,6 @@ impl Watched<Arc<Socket>> {
         // SAFETY: the socket owns its descriptor, and nobody can close or replace that while this
         // reference, which `Watched` lends out only as a shared one, is among those counted.
         Ok(Self(unsafe { AsyncFd::register(socket) }?))
-    }
-}
-
-impl Watched<OwnedFd> {
-    /// Watches something other than a socket.
-    pub(super) fn descriptor(descriptor: OwnedFd) -> io::Result<Self> {
-        // SAFETY: the descriptor is owned, and `Watched` lends out only shared references to it.
-        Ok(Self(unsafe { AsyncFd::register(descriptor) }?))
     }
 }
 

@@ -31,7 +31,7 @@ impl Timer {
     /// To be called within a tokio runtime.
     pub(super) fn new(waker: Waker) -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
-        let clock = Watched::descriptor(timerfd_create(TimerfdClockId::Monotonic, flags)?)?;
+        let clock = Watched::new(timerfd_create(TimerfdClockId::Monotonic, flags)?)?;
         let mut timer = Self { clock, waker, set_for: None };
         timer.note_ring();
         Ok(timer)

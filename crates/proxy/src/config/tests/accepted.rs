@@ -7,6 +7,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{file, file_with_servers};
 use crate::config::*;
+use crate::filter::Networks;
 use crate::route::Branch;
 
 #[track_caller]
@@ -20,6 +21,13 @@ fn bounds_for_a_cache_that_no_route_uses_get_a_warning() {
     assert_eq!(config(bounds).warnings(), ["[cache] has no effect: no route has `cache = true`"]);
     assert!(config(&format!("{bounds}[[route]]\ncache = true")).warnings().is_empty());
     assert!(config("").warnings().is_empty());
+}
+
+#[test]
+fn a_mapped_network_holds_the_ipv4_addresses_that_it_names() {
+    let set = Networks::from_iter(address::parse_network("::ffff:10.0.0.0/104"));
+    assert!(set.contains("10.1.2.3".parse().unwrap()));
+    assert!(!set.contains("11.0.0.0".parse().unwrap()));
 }
 
 #[test]

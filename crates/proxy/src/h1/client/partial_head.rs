@@ -53,23 +53,17 @@ impl PartialHead {
 #[cfg(test)]
 mod tests {
     use std::rc::Rc;
-    use std::sync::Arc;
 
     use super::super::{Client, Reading};
     use super::*;
-    use crate::config::Config;
-    use crate::control::Knowledge;
     use crate::engine::Engine;
     use crate::front::{Conversation, House};
     use crate::message::Buffer;
-    use crate::snapshot::Snapshot;
 
     #[test]
     fn a_few_bytes_of_head_hold_the_smallest_buffer_even_behind_a_large_request() {
-        let text = "listener = [{ address = '[::1]:1' }]\nupstream.app.servers = ['[::1]:2']";
-        let config = Arc::new(Config::parse(text).unwrap());
-        let snapshot = Snapshot::first(Arc::clone(&config), 1, &Knowledge::default());
-        let engine = &mut Engine::new(0, &snapshot, Instant::now(), 0);
+        let (mut engine, config) = Engine::minimal();
+        let engine = &mut engine;
         let session =
             engine.open_session([10, 0, 0, 1].into(), Rc::new(config.listeners[0].clone()));
         let house = &mut House { config, slots: FieldSlots::new(128), draining: false };
